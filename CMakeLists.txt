@@ -1,0 +1,31 @@
+cmake_minimum_required(VERSION 3.25)
+project(synod VERSION 0.1.0 LANGUAGES CXX)
+
+option(SYNOD_TESTS "Build the tests and micro-benchmarks" ON)
+option(SYNOD_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/toolchain.cmake)
+include(cmake/dependencies.cmake)
+include(cmake/modules.cmake)
+
+# One target a folder. A module may name only modules above it.
+synod_module(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
+             PRIVATE PkgConfig::hwloc PkgConfig::utf8proc)
+synod_module(quant USES base)
+synod_module(formats USES quant PRIVATE CURL::libcurl OpenSSL::Crypto)
+synod_module(text USES formats PRIVATE PkgConfig::pcre2 PkgConfig::utf8proc OpenSSL::Crypto)
+synod_module(jinja USES base PRIVATE PkgConfig::utf8proc)
+synod_module(ops USES quant)
+synod_module(backends/cpu USES ops PRIVATE hwy::hwy)
+synod_module(experts USES ops)
+synod_module(cache USES ops)
+synod_module(models USES formats experts cache)
+synod_module(engine USES models text backends/cpu)
+synod_module(chat USES text jinja)
+
+synod_sources(cli_sources src/cli)
+if(cli_sources)
+  add_executable(synod ${cli_sources})
+  target_link_libraries(synod PRIVATE synod_engine synod_chat CLI11::CLI11 PkgConfig::edit)
+  target_compile_definitions(synod PRIVATE SYNOD_VERSION="${PROJECT_VERSION}")
+endif()

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+
+#include "base/token.h"
+#include "engine/plan.h"
+
+namespace synod {
+
+using SequenceId = int;
+
+// One sequence's rows in a step. They follow its committed tokens.
+struct StepPart {
+  SequenceId sequence = 0;
+  std::span<const Token> tokens;
+  int logit_rows = 0;  // how many of the last rows give logits
+};
+
+// F32 [rows, vocabulary], in the order of the parts. Valid until the next step.
+struct Logits {
+  std::span<float> values;
+  int64_t vocabulary = 0;
+
+  int64_t rows() const { return static_cast<int64_t>(values.size()) / vocabulary; }
+  std::span<float> row(int64_t index) const {
+    return values.subspan(index * vocabulary, vocabulary);
+  }
+};
+
+// What the device can do at best, measured now.
+struct DeviceLimits {
+  double bytes_per_second = 0;
+  double f32_multiply_adds_per_second = 0;
+  double int8_multiply_adds_per_second = 0;  // with 32-bit sums; zero if it has no such kernels
+};
+
+// A loaded model, its attention cache, and the sequences in it. For one thread at a time.
+class Engine {
+ public:
+  Engine(std::shared_ptr<const Checkpoint> checkpoint, const EngineOptions& options);
+  ~Engine();
+
+  const Plan& plan() const;
+  // "cpu (AVX2, 16 threads)"
+  std::string describe_device() const;
+  DeviceLimits measure_limits();
+
+  SequenceId open_sequence();
+  void close_sequence(SequenceId sequence);
+  // Its committed tokens.
+  int64_t length(SequenceId sequence) const;
+  // Forgets all but its first `length` tokens.
+  void truncate(SequenceId sequence, int64_t length);
+
+  // Runs at most plan().step_rows rows, from distinct sequences. They are tentative: the
+  // sequence's next step replaces those that were not committed. Throws an Error, and changes
+  // nothing, for a token outside the vocabulary or a full context.
+  Logits step(std::span<const StepPart> parts);
+  // Keeps the first `rows` of the sequence's tentative rows.
+  void commit(SequenceId sequence, int64_t rows);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace synod

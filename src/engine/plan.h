@@ -1,0 +1,64 @@
+// What a model needs and where its parts go, worked out from a checkpoint's headers alone.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+
+namespace synod {
+
+class Checkpoint;
+
+// What to do with the matrices outside the routed experts.
+enum class DenseMode { automatic, keep, q8_0 };
+
+struct EngineOptions {
+  std::string device = "auto";
+  int threads = 0;      // zero: one for each physical core that this process may use
+  int64_t context = 0;  // tokens that the attention cache holds; zero: the plan chooses
+  int step_rows = 0;    // the most rows in one step; zero: the plan chooses
+  DenseMode dense = DenseMode::automatic;
+  std::optional<uint64_t> ram;   // plan for this much, not for what the machine has
+  std::optional<uint64_t> vram;  // likewise
+};
+
+struct Plan {
+  std::string architecture;  // as people know it: "Kimi-K2 / DeepSeek-V3"
+  int layers = 0;
+  int64_t hidden = 0;
+  int64_t vocabulary = 0;
+  int experts = 0;  // routed ones in a layer; zero in a dense model
+  int experts_used = 0;
+  int64_t trained_context = 0;
+
+  uint64_t weights = 0;         // how many the text model has
+  uint64_t active_weights = 0;  // the multiply-adds of one decoded token, attention aside
+  uint64_t prompt_weights = 0;  // the same for a row that asks for no logits
+  uint64_t expert_bytes = 0;
+  uint64_t dense_bytes = 0;
+  uint64_t bytes_per_token = 0;  // weights read for one decoded token
+  uint64_t cache_bytes_per_token = 0;
+  std::map<std::string, uint64_t> bytes_by_format;
+
+  std::string device;  // never "auto"
+  int threads = 0;
+  int64_t context = 0;
+  int step_rows = 0;
+  bool dense_as_q8_0 = false;
+  uint64_t workspace_bytes = 0;
+  uint64_t ram = 0;  // what the plan may use
+  // False: the weights are read from disk as tokens need them, which works, slowly.
+  bool fits = false;
+
+  // With the attention cache full.
+  uint64_t memory_bytes() const {
+    return expert_bytes + dense_bytes + workspace_bytes + cache_bytes_per_token * context;
+  }
+};
+
+// Checks every tensor's presence, type and shape, and reads no weights. Throws a ModelError for a
+// checkpoint that Synod cannot run, and an Error for a device that is absent.
+Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options);
+
+}  // namespace synod
