@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <span>
@@ -44,9 +45,14 @@ class Tokenizer {
   virtual bool is_control(Token token) const = 0;
   virtual int size() const = 0;
   virtual const SpecialTokens& special() const = 0;
+  // Whether `encode` puts a space before a text, as SentencePiece does.
+  virtual bool adds_leading_space() const { return false; }
 };
 
 // From tokenizer.json, tiktoken.model or GGUF metadata. Throws a ModelError.
 std::unique_ptr<Tokenizer> load_tokenizer(const Checkpoint& checkpoint);
+
+// From a folder's tokenizer files alone: it needs neither weights nor config.json.
+std::unique_ptr<Tokenizer> load_tokenizer(const std::filesystem::path& folder);
 
 }  // namespace synod
