@@ -1,0 +1,73 @@
+"""Records what transformers computes for the tiny models and for SmolLM2. Needs PyTorch.
+
+Run `python -m checkpoints.make_fixtures [NAME...]` in `tests/`. NAME is a model or "smollm".
+"""
+
+import hashlib
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import torch
+import transformers
+
+from . import FIXTURES, folders, models, weights
+
+POSITIONS = 150  # crosses two edges of the cache's 64-row pages
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def load(source):
+    network, report = transformers.AutoModelForCausalLM.from_pretrained(
+        source, dtype=torch.float32, attn_implementation="eager", output_loading_info=True
+    )
+    assert not any(report.values()), report  # no tensor is missing, unexpected or misshapen
+    return network
+
+
+def logits(network, tokens):
+    with torch.no_grad():
+        return network(torch.tensor([tokens]), use_cache=False).logits[0]
+
+
+def record_model(name):
+    model = models.model(name)
+    twin = folders.floats(model)
+    if twin.config["model_type"] == "kimi_k2":
+        twin.config["model_type"] = "deepseek_v3"  # as transformers' Kimi class renames it
+    high, low = weights.random_bytes(f"{name} tokens", (2, POSITIONS))
+    tokens = (high * 256 + low) % model.config["vocab_size"]
+    tokens[1:3] = 0, model.config["vocab_size"] - 1
+    with tempfile.TemporaryDirectory() as folder:
+        result = logits(load(twin.write(Path(folder))), tokens.tolist()).numpy()
+    np.savez(FIXTURES / f"{name}.npz", tokens=tokens, logits=result, checksum=model.checksum())
+
+
+def record_smollm():
+    page = (FIXTURES / "page.txt").read_bytes()
+    tokenizer = transformers.AutoTokenizer.from_pretrained(SMOLLM)
+    tokens = tokenizer.encode(page.decode(), add_special_tokens=False)
+    predictions = logits(load(SMOLLM), tokens)[:-1]
+    loss = torch.nn.functional.cross_entropy(predictions, torch.tensor(tokens[1:]))
+    record = {
+        "checksum": hashlib.sha256(page).hexdigest(),
+        "perplexity": loss.exp().item(),
+        "tokens": tokens,
+    }
+    (FIXTURES / "smollm.json").write_text(json.dumps(record) + "\n")
+
+
+def main():
+    transformers.logging.disable_progress_bar()
+    for name in sys.argv[1:] or [*models.MODELS, "smollm"]:
+        if name == "smollm":
+            record_smollm()
+        else:
+            record_model(name)
+        print(f"{name}: recorded with transformers {transformers.__version__}")
+
+
+if __name__ == "__main__":
+    main()
