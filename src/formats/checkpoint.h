@@ -52,7 +52,8 @@ class Checkpoint {
   virtual std::span<const StoredTensor> tensors() const = 0;
   virtual const StoredTensor* find(std::string_view name) const = 0;
 
-  // A file beside config.json, such as "tokenizer.json", if it is there. GGUF has none.
+  // A file beside config.json, such as "tokenizer.json", if it is there. GGUF has none, nor has a
+  // checkpoint that is still on the hub. Throws a ModelError for a Git LFS pointer in its place.
   virtual std::optional<std::filesystem::path> side_file(std::string_view name) const = 0;
 
   struct Totals {
@@ -63,7 +64,8 @@ class Checkpoint {
   virtual Totals totals() const = 0;
 };
 
-// Opens a checkpoint folder, or a GGUF file (any shard of a split one). Throws a ModelError.
+// Opens a checkpoint folder (or its config.json, or one of its shards), a GGUF file (any shard of
+// a split one), or a folder that holds one GGUF model. Throws a ModelError.
 std::shared_ptr<const Checkpoint> open_checkpoint(const std::filesystem::path& path);
 
 }  // namespace synod

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -30,6 +31,10 @@ class Settings {
 
   bool has(std::string_view key) const { return find(key) != nullptr; }
   const Json* find(std::string_view key) const;
+  // The value as short JSON, "null" if it is absent: for messages.
+  std::string show(std::string_view key) const;
+  // The names in the object at `key`; none if it is absent.
+  std::vector<std::string> members(std::string_view key) const;
 
   int64_t integer(std::string_view key) const;  // takes a whole float, such as 64.0
   double number(std::string_view key) const;
@@ -46,5 +51,10 @@ class Settings {
   std::string origin_;
   std::string prefix_;
 };
+
+// A JSON object as Python writes it, in any encoding that `decode_text` takes. NaN counts as
+// absent, and Infinity as the largest number. Throws a ModelError that names the file.
+Settings parse_settings(std::string bytes, const std::string& origin);
+Settings read_settings(const std::filesystem::path& path);
 
 }  // namespace synod
