@@ -40,6 +40,7 @@ struct Variant {
   Container container = Container::safetensors;
   std::vector<File> files;  // all that a download takes
   uint64_t bytes = 0;       // their sum
+  std::string entry;        // the first GGUF file; empty for safetensors
 };
 
 // The main branch of a repository as it is on the hub now. It leaves the cache alone.
@@ -48,10 +49,12 @@ class Repository {
   explicit Repository(std::string name);  // "owner/name"
   ~Repository();
 
+  const std::string& name() const;
   const std::string& commit() const;
   // At least one: the safetensors checkpoint first, then the GGUF models, smallest first.
   const std::vector<Variant>& variants() const;
-  // The variant that `quant` names, or the default for an empty one. An Error lists the choices.
+  // The variant that `quant` names. An empty one means the safetensors checkpoint, or else the only
+  // GGUF model. Otherwise an Error lists the choices.
   const Variant& choose(std::string_view quant) const;
   // Reads headers alone: the tensors' pointers are null.
   std::shared_ptr<const Checkpoint> open(const Variant& variant) const;

@@ -28,8 +28,8 @@ class LocalFile : public SourceFile {
 
 class Folder : public Source {
  public:
-  explicit Folder(const fs::path& folder)
-      : folder_(folder), location_(folder.empty() ? "." : folder.string()) {}
+  Folder(const fs::path& folder, int depth)
+      : folder_(folder), location_(folder.empty() ? "." : folder.string()), depth_(depth) {}
 
   const std::string& location() const override { return location_; }
   std::string path(std::string_view name) const override { return folder_ / name; }
@@ -69,7 +69,7 @@ class Folder : public Source {
       std::error_code ignored;
       if (!entry->is_directory(ignored)) {
         names.push_back(prefix + name);
-      } else if (prefix.empty()) {
+      } else if (std::ranges::count(prefix, '/') < depth_) {
         add_names(name + "/", names);  // it may be closed to us, as lost+found is
       }
     }
@@ -78,12 +78,13 @@ class Folder : public Source {
 
   fs::path folder_;
   std::string location_;
+  int depth_;
 };
 
 }  // namespace
 
-std::shared_ptr<const Source> folder_source(const fs::path& folder) {
-  return std::make_shared<Folder>(folder);
+std::shared_ptr<const Source> folder_source(const fs::path& folder, int depth) {
+  return std::make_shared<Folder>(folder, depth);
 }
 
 std::string read_whole(const Source& source, std::string_view name) {

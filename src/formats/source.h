@@ -35,13 +35,14 @@ class Source {
   virtual std::string path(std::string_view name) const = 0;  // for messages
   virtual bool is_local() const = 0;
   virtual bool has(std::string_view name) const = 0;
-  // The files at the top, and at least those one folder down. Sorted.
+  // Its files, sorted.
   virtual std::vector<std::string> list() const = 0;
   // Throws a ModelError if it is missing.
   virtual std::unique_ptr<SourceFile> open(std::string_view name) const = 0;
 };
 
-std::shared_ptr<const Source> folder_source(const std::filesystem::path& folder);
+// Its list reaches `depth` folders down.
+std::shared_ptr<const Source> folder_source(const std::filesystem::path& folder, int depth = 1);
 
 // All of a file of settings or names.
 std::string read_whole(const Source& source, std::string_view name);

@@ -1,0 +1,109 @@
+#include "formats/hub.h"
+
+#include <algorithm>
+#include <set>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "formats/hub/cache.h"
+#include "formats/hub/download.h"
+#include "formats/hub/environment.h"
+#include "formats/hub/variants.h"
+
+namespace synod::hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The hub's own rule, which also keeps "--" free to join names in the cache.
+bool is_name(std::string_view name) {
+  constexpr std::string_view kAllowed = "abcdefghijklmnopqrstuvwxyz0123456789-._";
+  constexpr auto kNone = std::string_view::npos;
+  const auto is_mark = [](char c) { return c == '-' || c == '.'; };
+  return !name.empty() && name.size() <= 96 && !is_mark(name.front()) && !is_mark(name.back()) &&
+         lowercase(name).find_first_not_of(kAllowed) == kNone && name.find("--") == kNone &&
+         name.find("..") == kNone;
+}
+
+const CachedModel* pick(std::span<const CachedModel> models, std::string_view quant) {
+  std::vector<Variant> variants;  // the newest of each name, safetensors first
+  for (const CachedModel& model : models) {
+    const Variant& variant = model.variant;
+    if (std::ranges::count(variants, variant.name, &Variant::name) > 0 && quant.empty()) continue;
+    variants.insert(variant.entry.empty() ? variants.begin() : variants.end(), variant);
+  }
+  const Variant* match = match_variant(variants, quant);
+  if (!match) return nullptr;
+  return &*std::ranges::find_if(
+      models, [&](const CachedModel& model) { return model.variant.entry == match->entry; });
+}
+
+std::optional<fs::path> find_whole(std::vector<CachedModel> models, std::string_view quant) {
+  std::erase_if(models, [](const CachedModel& model) { return !model.lacks.empty(); });
+  const CachedModel* model = pick(models, quant);
+  if (!model) return {};
+  return model->path;
+}
+
+fs::path resolve_offline(const Ref& ref, std::span<const CachedModel> models) {
+  if (const CachedModel* model = pick(models, ref.quant)) {
+    log::warning("{}: the cached copy lacks {}, and HF_HUB_OFFLINE is set.", ref.text(),
+                 model->lacks);
+    return model->path;
+  }
+  std::set<std::string> names;
+  for (const CachedModel& model : models) names.insert(model.variant.name);
+  std::string others = names.empty() ? "" : " Or name one of those that are there:";
+  for (const std::string& name : names) others += fmt::format("\n  {}:{}", ref.repository, name);
+  throw Error(
+      "{}: not found whole in the cache at {}, and HF_HUB_OFFLINE is set. Unset it to download the "
+      "model.{}",
+      ref.text(), cache_root().string(), others);
+}
+
+}  // namespace
+
+std::optional<Ref> parse_ref(std::string_view text) {
+  const size_t colon = text.find(':');
+  const std::string_view repository = text.substr(0, colon);
+  const size_t slash = repository.find('/');
+  if (slash == std::string_view::npos || colon == text.size() - 1 ||
+      !is_name(repository.substr(0, slash)) || !is_name(repository.substr(slash + 1))) {
+    return {};
+  }
+  return Ref{std::string(repository),
+             colon == std::string_view::npos ? "" : std::string(text.substr(colon + 1))};
+}
+
+std::optional<fs::path> find_cached(const Ref& ref) {
+  return find_whole(Cache(ref.repository).models(), ref.quant);
+}
+
+fs::path resolve(const Ref& ref, const Check& check) {
+  const std::vector<CachedModel> models = Cache(ref.repository).models();
+  if (const auto path = find_whole(models, ref.quant)) return *path;
+  return offline() ? resolve_offline(ref, models) : pull(ref, check);
+}
+
+fs::path pull(const Ref& ref, const Check& check) {
+  const Repository repository(ref.repository);
+  const Variant& variant = repository.choose(ref.quant);
+  const Cache cache(ref.repository);
+  try {
+    std::vector<File> missing;
+    for (const File& file : variant.files) {
+      const bool twin = std::ranges::count(missing, file.hash, &File::hash) > 0;
+      if (!twin && !cache.holds(repository.commit(), file)) missing.push_back(file);
+    }
+    if (!missing.empty()) {
+      if (const auto remote = repository.open(variant); check) check(*remote);
+      download(repository, missing, cache);
+    }
+    return cache.publish(repository.commit(), variant);
+  } catch (const fs::filesystem_error& error) {
+    throw Error("{}: cannot write to the model cache: {}. Set HF_HOME to use another folder.",
+                error.path1().string(), error.code().message());
+  }
+}
+
+}  // namespace synod::hub
