@@ -1,0 +1,258 @@
+#!/usr/bin/env python3
+"""Measure Synod beside llama-bench on the slices and their twins, and print Markdown tables.
+
+FOLDER holds what these commands write:
+
+    make_slice.py kimi FOLDER/kimi.gguf
+    make_slice.py minimax FOLDER/minimax.gguf
+    make_slice.py minimax FOLDER/minimax-q8.gguf --expert-type Q8_0
+    make_twin.py kimi FOLDER/kimi-int4
+    make_twin.py minimax FOLDER/minimax-fp8
+
+Runs that are compared take turns for several rounds, and each keeps its best figures. The peer
+tries all of its flag sets in the first round; its best for decode and for prompts go on.
+"""
+
+from __future__ import annotations
+
+import argparse
+import itertools
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+PROMPT, DECODE = "n_prompt", "n_gen"
+GROUPS = ("kimi", "minimax", "fp8")
+# For each choice that the peer may offer, the ways its versions spell it, and the values to try.
+PEER_CHOICES = (
+    {"--flash-attn": ("0", "1")},
+    {"--load-mode": ("mmap", "none"), "--mmap": ("1", "0")},
+    {"--repack": ("1", "0"), "--no-repack": ("0", "1"), "--run-time-repack": ("1", "0")},
+)
+
+
+@dataclass
+class Contender:
+    """One program on one model with one set of flags, and all that it has measured."""
+
+    program: list[str]
+    model: Path
+    flags: Sequence[str] = ()
+    is_peer: bool = False
+    results: list[dict[str, Any]] = field(default_factory=list)
+    peak_bytes: int = 0
+
+    def best(self, test: str) -> dict[str, Any]:
+        return max((r for r in self.results if r[test] > 0), key=lambda r: r["avg_ts"])
+
+    def speed(self, test: str) -> float:
+        return float(self.best(test)["avg_ts"])
+
+    def measure(self, test_flags: list[str]) -> None:
+        output, peak = capture([*self.program, "-m", str(self.model), *self.flags, *test_flags])
+        results = json.loads(output)
+        self.results += results
+        self.peak_bytes = max(self.peak_bytes, peak)
+        name = " ".join([Path(self.program[0]).name, self.model.name, *self.flags])
+        speeds = " and ".join(f"{result['avg_ts']:.1f}" for result in results)
+        print(f"  {name}: {speeds} tokens/s", file=sys.stderr)
+
+
+def capture(command: list[str]) -> tuple[str, int]:
+    """The command's output, and its peak resident bytes, which count mapped files."""
+    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
+        with subprocess.Popen(command, stdout=out, stderr=log) as process:
+            _, status, usage = os.wait4(process.pid, 0)
+            process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        log.seek(0)
+        if process.returncode != 0:
+            tail = log.read().decode(errors="replace")[-2000:]
+            sys.exit(f"{shlex.join(command)} ended with status {process.returncode}:\n{tail}")
+        return out.read().decode(), usage.ru_maxrss * 1024
+
+
+def peer_flag_sets(help_text: str) -> list[list[str]]:
+    offered = set(help_text.split())
+    choices = []
+    for spellings in PEER_CHOICES:
+        if flag := next((flag for flag in spellings if flag in offered), None):
+            choices.append([(flag, value) for value in spellings[flag]])
+    return [list(itertools.chain(*chosen)) for chosen in itertools.product(*choices)]
+
+
+def weight_files(model: Path) -> list[Path]:
+    return sorted(model.glob("*.safetensors")) if model.is_dir() else [model]
+
+
+def size_of(model: Path) -> int:
+    return sum(file.stat().st_size for file in weight_files(model))
+
+
+def cache_only(model: Path, others: set[Path]) -> None:
+    """Reads `model` into the page cache, after dropping the others if memory is short for all."""
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if sum(map(size_of, others | {model})) > 0.75 * memory:
+        for file in itertools.chain.from_iterable(map(weight_files, others - {model})):
+            with file.open("rb") as data:
+                os.posix_fadvise(data.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    buffer = bytearray(1 << 20)
+    for file in weight_files(model):
+        with file.open("rb", buffering=0) as data:
+            while data.readinto(buffer):
+                pass
+
+
+def fastest(contenders: list[Contender], test: str) -> Contender:
+    return max(contenders, key=lambda contender: contender.speed(test))
+
+
+def take_turns(contenders: list[Contender], args: argparse.Namespace) -> None:
+    test_flags = ["-p", args.prompt, "-n", args.decode, "-t", args.threads, "-r", args.repetitions]
+    models = {contender.model for contender in contenders}
+    for number in range(args.rounds):
+        print(f"round {number + 1} of {args.rounds}", file=sys.stderr)
+        for contender in contenders:
+            cache_only(contender.model, models)
+            contender.measure([str(flag) for flag in test_flags])
+        peers = [contender for contender in contenders if contender.is_peer]
+        if peers and not args.keep_all_flags:
+            winners = [fastest(peers, PROMPT), fastest(peers, DECODE)]
+            contenders = [c for c in contenders if not c.is_peer or c in winners]
+
+
+def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    if rows:
+        yield from (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
+        yield ""
+
+
+class Report:
+    def __init__(self, prompt: int) -> None:
+        self.tests = {DECODE: "decode", PROMPT: f"prompt of {prompt}"}
+        self.peer_rows: list[list[str]] = []
+        self.twin_rows: list[list[str]] = []
+        self.memory_rows: list[list[str]] = []
+
+    def add_peer(self, name: str, ours: Contender, peers: list[Contender]) -> None:
+        for test, label in self.tests.items():
+            peer = fastest(peers, test)
+            speeds = ours.speed(test), peer.speed(test)
+            figures = [f"{speeds[0]:.1f}", f"{speeds[1]:.1f}", f"{speeds[0] / speeds[1]:.2f}×"]
+            self.peer_rows.append([f"{name}, {label}", *figures, f"`{' '.join(peer.flags)}`"])
+
+    def add_twin(self, name: str, value: float, base: str, base_value: float) -> None:
+        share = f"{value / base_value:.0%}"
+        self.twin_rows.append([name, f"{value:.1f}", f"{base}: {base_value:.1f}", share])
+
+    def add_int4(self, name: str, twin: Contender, q4: Contender) -> None:
+        for test, label in self.tests.items():
+            self.add_twin(f"{name}, {label}, tokens/s", twin.speed(test), "Q4_0", q4.speed(test))
+
+    def add_fp8(self, twin: Contender, q8: Contender) -> None:
+        twin_rate, q8_rate = (c.best(DECODE)["bytes_per_second"] / 1e9 for c in (twin, q8))
+        self.add_twin("MiniMax FP8, decode, GB/s", twin_rate, "Q8_0", q8_rate)
+        limits = (result["limits"] for result in twin.results + q8.results)
+        self.add_twin(
+            f"MiniMax FP8, {self.tests[PROMPT]}, G multiply-adds/s",
+            twin.best(PROMPT)["multiply_adds_per_second"] / 1e9,
+            "the best F32 rate measured",
+            max(limit["f32_multiply_adds_per_second"] for limit in limits) / 1e9,
+        )
+
+    def add_memory(self, ours: Contender, context: int) -> None:
+        plan = json.loads(capture([ours.program[0], "inspect", str(ours.model), "--json"])[0])
+        needed = size_of(ours.model) + plan["cache_bytes_per_token"] * context
+        sizes = [f"{size / 1e9:.2f}" for size in (ours.peak_bytes, needed)]
+        name = " ".join([ours.model.name, *ours.flags])
+        self.memory_rows.append([f"`{name}`", *sizes, f"{ours.peak_bytes / needed:.2f}×"])
+
+    def lines(self) -> Iterator[str]:
+        yield from table(["Tokens/s", "Synod", "Peer", "Ratio", "Peer's flags"], self.peer_rows)
+        yield from table(["Twin", "Synod", "Beside", "Share"], self.twin_rows)
+        yield from table(["Memory, GB", "Peak", "Files and cache", "Ratio"], self.memory_rows)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    built = Path(__file__).resolve().parent.parent / "build" / "bin" / "synod"
+    parser.add_argument("peer", type=Path, metavar="LLAMA_BENCH")
+    parser.add_argument("folder", type=Path, metavar="FOLDER")
+    parser.add_argument("--synod", type=Path, default=built)
+    parser.add_argument("--only", choices=GROUPS, nargs="+", default=GROUPS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("-p", "--prompt", type=int, default=512)
+    parser.add_argument("-n", "--decode", type=int, default=64)
+    parser.add_argument("-r", "--repetitions", type=int, default=1)
+    parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument(
+        "--peer-flags",
+        type=shlex.split,
+        action="append",
+        metavar="FLAGS",
+        help='a set to try in place of the usual ones, as --peer-flags="-fa 0"; may be repeated',
+    )
+    parser.add_argument("--keep-all-flags", action="store_true", help="try all sets every round")
+    args = parser.parse_args()
+    if min(args.rounds, args.prompt, args.decode, args.repetitions, args.threads) < 1:
+        parser.error("every count must be positive")
+    for program in (args.peer, args.synod):
+        if not (program.is_file() and os.access(program, os.X_OK)):
+            parser.error(f"{program} is not a program")
+    return args
+
+
+def main() -> None:
+    args = parse_arguments()
+    peer_program = str(args.peer.resolve())
+    flag_sets = args.peer_flags or peer_flag_sets(capture([peer_program, "--help"])[0])
+
+    def synod(name: str, *flags: str) -> Contender:
+        return Contender([str(args.synod.resolve()), "bench", "--json"], args.folder / name, flags)
+
+    def peers(rival: Contender) -> list[Contender]:
+        program = [peer_program, "-o", "json"]
+        return [Contender(program, rival.model, flags, is_peer=True) for flags in flag_sets]
+
+    kimi, minimax = synod("kimi.gguf"), synod("minimax.gguf")
+    kimi_peers, minimax_peers = peers(kimi), peers(minimax)
+    int4_q8, int4 = synod("kimi-int4", "--dense", "q8_0"), synod("kimi-int4")
+    fp8, q8 = synod("minimax-fp8"), synod("minimax-q8.gguf")
+    groups = {
+        "kimi": [int4, int4_q8, kimi, *kimi_peers],
+        "minimax": [minimax, *minimax_peers],
+        "fp8": [fp8, q8],
+    }
+    chosen = [contender for name in args.only for contender in groups[name]]
+    if missing := sorted({str(c.model) for c in chosen if not c.model.exists()}):
+        sys.exit(f"Missing: {', '.join(missing)}. --help says how to write them.")
+    for name in args.only:
+        take_turns(groups[name], args)
+
+    report = Report(args.prompt)
+    if "kimi" in args.only:
+        report.add_peer("Kimi", kimi, kimi_peers)
+        report.add_int4("Kimi INT4 with `--dense q8_0`", int4_q8, kimi)
+        report.add_int4("Kimi INT4 as shipped", int4, kimi)
+    if "minimax" in args.only:
+        report.add_peer("MiniMax", minimax, minimax_peers)
+    if "fp8" in args.only:
+        report.add_fp8(fp8, q8)
+    for contender in chosen:
+        if not contender.is_peer:
+            report.add_memory(contender, max(args.prompt, args.decode))
+    print(f"{chosen[0].results[0]['device']}; the best of {args.rounds} rounds.\n")
+    print("\n".join(report.lines()), end="")
+
+
+if __name__ == "__main__":
+    main()
