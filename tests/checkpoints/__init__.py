@@ -58,8 +58,9 @@ CASES = {
     "qwen3-yarn-gguf": ("qwen3-yarn", gguf("Q4_0", {"embd": "Q8_0", "output.w": "Q8_0"})),
     "qwen3-moe": ("qwen3-moe", folders.flat),
     "qwen3-moe-resaved": ("qwen3-moe", folders.resaved),
-    "qwen3-moe-gguf": ("qwen3-moe", gguf("Q8_0", fused=True)),
+    "qwen3-moe-gguf": ("qwen3-moe", gguf("Q8_0")),
     "qwen3-moe-mixed": ("qwen3-moe-mixed", folders.flat),
+    "qwen3-moe-step": ("qwen3-moe-step", folders.flat),
 }
 
 

@@ -99,7 +99,7 @@ class Qwen3(Model):
 class Qwen3Moe(Qwen3):
     def feed_forward(self, layer, index):
         config = self.config
-        if index in config["mlp_only_layers"]:
+        if index in config["mlp_only_layers"] or (index + 1) % config["decoder_sparse_step"]:
             super().feed_forward(layer, index)
         else:
             self.mixture(f"{layer}.mlp", config["num_experts"], config["moe_intermediate_size"])

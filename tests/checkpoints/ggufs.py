@@ -51,7 +51,7 @@ KEYS = {
     "qk_rope_head_dim": "rope.dimension_count",
     "rotary_dim": "rope.dimension_count",
 }
-YARN_KEYS = {
+SCALING_KEYS = {
     "factor": "factor",
     "original_max_position_embeddings": "original_context_length",
     "beta_fast": "yarn_beta_fast",
@@ -113,9 +113,9 @@ def metadata(config, flavour):
     if config.get("scoring_func") == "sigmoid":
         keys["expert_gating_func"] = 2
     scaling = config.get("rope_scaling") or {}
-    if "yarn" in scaling.values():
-        keys["rope.scaling.type"] = "yarn"
-        keys |= {f"rope.scaling.{k}": scaling[n] for n, k in YARN_KEYS.items() if n in scaling}
+    if (kind := scaling.get("rope_type", scaling.get("type"))) in ("yarn", "linear"):
+        keys["rope.scaling.type"] = kind
+        keys |= {f"rope.scaling.{k}": scaling[n] for n, k in SCALING_KEYS.items() if n in scaling}
     if "mscale_all_dim" in scaling:
         keys["rope.scaling.yarn_log_multiplier"] = 0.1 * scaling["mscale_all_dim"]
 

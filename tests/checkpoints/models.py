@@ -152,7 +152,11 @@ LLAMA_PLAIN = COMMON | {
     "rope_theta": 100000,
 }
 LLAMA = LLAMA_PLAIN | {"head_dim": 64, "rope_scaling": LLAMA3_SCALING, "rope_theta": 500000.0}
-LLAMA_TIED = LLAMA_PLAIN | {"intermediate_size": 128, "tie_word_embeddings": True}
+LLAMA_TIED = LLAMA_PLAIN | {
+    "intermediate_size": 128,
+    "rope_scaling": {"type": "linear", "factor": 4.0},
+    "tie_word_embeddings": True,
+}
 LLAMA_ODD = LLAMA_PLAIN | {
     "hidden_size": 90,
     "intermediate_size": 173,
@@ -206,6 +210,7 @@ MODELS = {
     "qwen3-yarn": (Qwen3, QWEN3_YARN, {"dense": weights.int4}),
     "qwen3-moe": (Qwen3Moe, QWEN3_MOE, {}),
     "qwen3-moe-mixed": (Qwen3Moe, QWEN3_MOE_MIXED, {}),
+    "qwen3-moe-step": (Qwen3Moe, QWEN3_MOE | {"decoder_sparse_step": 2}, FP8),
 }
 
 
