@@ -1,0 +1,230 @@
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/model_source.h"
+#include "cli/output.h"
+#include "engine/engine.h"
+
+namespace synod {
+namespace {
+
+// Either a prompt or some decoding, after `depth` tokens.
+struct Test {
+  int64_t prompt = 0;
+  int64_t decode = 0;
+  int64_t depth = 0;
+
+  int64_t tokens() const { return prompt + decode; }
+  std::string name() const {
+    return fmt::format("{}{}{}", prompt > 0 ? "pp" : "tg", tokens(),
+                       depth > 0 ? fmt::format(" @ d{}", depth) : "");
+  }
+};
+
+std::vector<Test> list_tests(const Options& options) {
+  const auto given_or = [](const std::vector<int64_t>& given, int64_t fallback) {
+    return given.empty() ? std::vector{fallback} : given;
+  };
+  std::vector<Test> tests;
+  for (const int64_t depth : given_or(options.bench_depths, 0)) {
+    for (const int64_t count : given_or(options.bench_prompts, 512)) {
+      if (count > 0) tests.push_back({.prompt = count, .depth = depth});
+    }
+    for (const int64_t count : given_or(options.bench_replies, 128)) {
+      if (count > 0) tests.push_back({.decode = count, .depth = depth});
+    }
+  }
+  if (tests.empty()) throw UsageError("-p 0 and -n 0 leave nothing to measure.");
+  return tests;
+}
+
+// Runs tests on one sequence. Each run has new tokens, so that it chooses other experts, and none
+// finds its weights in the processor's caches.
+class Runner {
+ public:
+  explicit Runner(Engine& engine) : engine_(engine), sequence_(engine.open_sequence()) {}
+
+  // Nanoseconds, for each repetition.
+  std::vector<int64_t> measure(const Test& test, int repetitions) {
+    run({.prompt = test.prompt, .decode = std::min<int64_t>(test.decode, 1), .depth = test.depth});
+    std::vector<int64_t> samples(repetitions);
+    for (int64_t& sample : samples) sample = run(test).count();
+    return samples;
+  }
+
+ private:
+  std::chrono::nanoseconds run(const Test& test) {
+    if (engine_.length(sequence_) > test.depth) engine_.truncate(sequence_, test.depth);
+    read(test.depth - engine_.length(sequence_));
+    const auto start = std::chrono::steady_clock::now();
+    read(test.prompt);
+    for (int64_t i = 0; i < test.decode; ++i) read(1);
+    return std::chrono::steady_clock::now() - start;
+  }
+
+  // Asks for the last token's logits, which also waits for the device.
+  void read(int64_t count) {
+    const Plan& plan = engine_.plan();
+    while (count > 0) {
+      tokens_.resize(std::min<int64_t>(count, plan.step_rows));
+      for (Token& token : tokens_) token = static_cast<Token>(random_() % plan.vocabulary);
+      count -= std::ssize(tokens_);
+      const StepPart part{.sequence = sequence_, .tokens = tokens_, .logit_rows = count == 0};
+      engine_.step({&part, 1});
+      engine_.commit(sequence_, std::ssize(tokens_));
+    }
+  }
+
+  Engine& engine_;
+  SequenceId sequence_;
+  std::mt19937_64 random_;
+  std::vector<Token> tokens_;
+};
+
+struct Spread {
+  double mean = 0;
+  double deviation = 0;  // of a sample
+};
+
+Spread spread_of(const std::vector<double>& values) {
+  const auto count = static_cast<double>(values.size());
+  const double mean = std::accumulate(values.begin(), values.end(), 0.0) / count;
+  double squares = 0;
+  for (const double value : values) squares += (value - mean) * (value - mean);
+  return {mean, count > 1 ? std::sqrt(squares / (count - 1)) : 0};
+}
+
+struct Result {
+  Test test;
+  std::vector<int64_t> nanoseconds;
+  std::vector<double> speeds;  // tokens a second
+  Spread speed;
+  double work_per_second = 0;  // multiply-adds for a prompt, bytes for decode
+};
+
+Result summarize(const Test& test, std::vector<int64_t> nanoseconds, const Plan& plan) {
+  Result result{.test = test, .nanoseconds = std::move(nanoseconds)};
+  const auto tokens = static_cast<double>(test.tokens());
+  for (const int64_t sample : result.nanoseconds) {
+    result.speeds.push_back(tokens * 1e9 / static_cast<double>(sample));
+  }
+  result.speed = spread_of(result.speeds);
+  const double mean_length = static_cast<double>(test.depth) + (tokens + 1) / 2;
+  const double work_per_token =
+      test.prompt > 0 ? ((tokens - 1) * plan.prompt_weights + plan.active_weights) / tokens
+                      : plan.bytes_per_token + mean_length * plan.cache_bytes_per_token;
+  result.work_per_second = work_per_token * result.speed.mean;
+  return result;
+}
+
+Json to_json(const Result& result, const Options& options, const Engine& engine,
+             const DeviceLimits& limits) {
+  const Plan& plan = engine.plan();
+  const Spread time = spread_of({result.nanoseconds.begin(), result.nanoseconds.end()});
+  const auto share = [&](double limit) {
+    return limit > 0 ? Json(result.work_per_second / limit) : Json();
+  };
+  Json json;
+  json["synod_version"] = SYNOD_VERSION;
+  json["device"] = engine.describe_device();
+  json["model_filename"] = options.model;
+  json["model_type"] = plan.architecture;
+  json["model_size"] = plan.expert_bytes + plan.dense_bytes;
+  json["model_n_params"] = plan.weights;
+  json["n_batch"] = plan.step_rows;
+  json["n_ubatch"] = plan.step_rows;
+  json["n_threads"] = plan.threads;
+  json["n_prompt"] = result.test.prompt;
+  json["n_gen"] = result.test.decode;
+  json["n_depth"] = result.test.depth;
+  json["avg_ns"] = std::llround(time.mean);
+  json["stddev_ns"] = std::llround(time.deviation);
+  json["avg_ts"] = result.speed.mean;
+  json["stddev_ts"] = result.speed.deviation;
+  json["samples_ns"] = result.nanoseconds;
+  json["samples_ts"] = result.speeds;
+  if (result.test.prompt > 0) {
+    json["multiply_adds_per_second"] = result.work_per_second;
+    json["f32_share"] = share(limits.f32_multiply_adds_per_second);
+    json["int8_share"] = share(limits.int8_multiply_adds_per_second);
+  } else {
+    json["bytes_per_second"] = result.work_per_second;
+    json["bandwidth_share"] = share(limits.bytes_per_second);
+  }
+  json["limits"]["bytes_per_second"] = limits.bytes_per_second;
+  json["limits"]["f32_multiply_adds_per_second"] = limits.f32_multiply_adds_per_second;
+  json["limits"]["int8_multiply_adds_per_second"] = limits.int8_multiply_adds_per_second;
+  return json;
+}
+
+std::string table_row(std::string_view test, std::string_view speed, std::string_view work,
+                      std::string_view share) {
+  return fmt::format("| {:<16} | {:>19} | {:>25} | {:<26} |\n", test, speed, work, share);
+}
+
+std::string table_row(const Result& result, const DeviceLimits& limits) {
+  const bool prompt = result.test.prompt > 0;
+  std::string shares;
+  const auto add_share = [&](double limit, std::string_view name) {
+    if (limit <= 0) return;
+    shares += fmt::format("{}{:.0f}% of {}", shares.empty() ? "" : ", ",
+                          100 * result.work_per_second / limit, name);
+  };
+  if (prompt) {
+    add_share(limits.f32_multiply_adds_per_second, "F32");
+    add_share(limits.int8_multiply_adds_per_second, "8-bit");
+  } else {
+    add_share(limits.bytes_per_second, "bandwidth");
+  }
+  return table_row(
+      result.test.name(), fmt::format("{:.2f} ± {:.2f}", result.speed.mean, result.speed.deviation),
+      fmt::format("{:.1f} {}/s", result.work_per_second / 1e9, prompt ? "G multiply-adds" : "GB"),
+      shares);
+}
+
+}  // namespace
+
+void bench_command(const Options& options) {
+  const std::vector<Test> tests = list_tests(options);
+  const auto length = [](const Test& test) { return test.depth + test.tokens(); };
+  const Test longest = std::ranges::max(tests, {}, length);
+  EngineOptions engine_options = options.engine_options();
+  if (engine_options.context == 0) engine_options.context = length(longest);
+  if (engine_options.context < length(longest)) {
+    throw Error("The test {} needs a context of {} tokens, but -c gives {}.", longest.name(),
+                length(longest), engine_options.context);
+  }
+
+  Engine engine(open_model(options.model, engine_options), engine_options);
+  const DeviceLimits limits = engine.measure_limits();
+  log::info("Limits of {}: {:.1f} GB/s; {:.0f} G multiply-adds/s in F32, {:.0f} G in 8 bits.",
+            engine.describe_device(), limits.bytes_per_second / 1e9,
+            limits.f32_multiply_adds_per_second / 1e9, limits.int8_multiply_adds_per_second / 1e9);
+
+  if (!options.json) {
+    print(table_row("test", "tokens/s", "work", "share of the limit"));
+    print(fmt::format("|{:-<18}|{:->21}|{:->27}|{:-<28}|\n", "", ":", ":", ""));
+  }
+  Runner runner(engine);
+  Json results = Json::array();
+  for (const Test& test : tests) {
+    const Result result = summarize(test, runner.measure(test, options.repetitions), engine.plan());
+    if (options.json) {
+      results.push_back(to_json(result, options, engine, limits));
+    } else {
+      print(table_row(result, limits));
+    }
+  }
+  if (options.json) print(results.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
+}
+
+}  // namespace synod

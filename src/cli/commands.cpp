@@ -1,0 +1,83 @@
+#include "cli/commands.h"
+
+#include <algorithm>
+
+#include "cli/help.h"
+#include "cli/output.h"
+
+namespace synod {
+namespace {
+
+const std::vector<Command> kCommands = {
+    {"run",
+     "Write one reply, or chat in the terminal",
+     "Replies to -p, to -f or to piped standard input. With none of them it chats: Ctrl-C stops a "
+     "reply, Ctrl-D or /exit leaves, and /clear starts anew. Alt-Enter, or a backslash before "
+     "Enter, starts another line, and pasted text keeps its lines. A prompt longer than the "
+     "context is an error; a reply that fills the context ends with a warning.",
+     {Group::prompt, Group::chat_template, Group::sampling, Group::engine, Group::common},
+     run_command},
+    {"pull",
+     "Download a model, or update it",
+     "Fetches the files that the model needs into the Hugging Face cache, and prints their path. "
+     "Other commands download a model that is missing, but only this one updates it. HF_TOKEN, "
+     "HF_ENDPOINT, HF_HOME and HF_HUB_OFFLINE have their usual meanings.",
+     {Group::common},
+     pull_command},
+    {"inspect",
+     "Show a model's architecture, sizes and memory plan",
+     "Checks every tensor's name, type and shape, and loads no weights. For a model on Hugging "
+     "Face it reads only the files' headers, and says of each variant whether it is supported and "
+     "fits.",
+     {Group::json, Group::engine, Group::common},
+     inspect_command},
+    {"bench",
+     "Measure prompt and decode speed",
+     "Runs llama-bench's tests on random tokens, with its field names. Each test is warmed up "
+     "once; a prompt asks only for its last token's logits; filling the context to the depth is "
+     "not timed. Each speed is also given as a share of the device's measured limit: the weights "
+     "and attention cache read for decode, and the weights' multiply-adds for prompts.",
+     {Group::bench, Group::json, Group::engine, Group::common},
+     bench_command},
+    {"tokenize",
+     "Print a text's token ids",
+     "Prints a JSON array. Special tokens are recognised and none is added. A folder needs no "
+     "weights.",
+     {Group::tokenize, Group::common},
+     tokenize_command},
+    {"debug logits",
+     "Write the logits of every position",
+     "Runs the tokens through the normal path, and writes F32 [positions, vocabulary] for NumPy.",
+     {Group::debug_logits, Group::engine, Group::common},
+     debug_logits_command},
+    {"debug render",
+     "Print the prompt for a chat request",
+     "Prints the exact text that the chat template gives. A folder needs no weights.",
+     {Group::debug_render, Group::chat_template, Group::common},
+     debug_render_command},
+    {"debug reference",
+     "Print the reference page of all commands",
+     "Prints docs/commands.md.",
+     {},
+     [](const Options&) { print(reference_page()); }},
+};
+
+}  // namespace
+
+std::span<const Command> command_table() { return kCommands; }
+
+bool Command::takes_model() const {
+  return std::ranges::find(groups, Group::common) != groups.end();
+}
+
+std::vector<const Option*> Command::options() const {
+  std::vector<const Option*> result;
+  for (const Group group : groups) {
+    for (const Option& option : option_table()) {
+      if (option.group == group) result.push_back(&option);
+    }
+  }
+  return result;
+}
+
+}  // namespace synod

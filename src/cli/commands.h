@@ -1,0 +1,35 @@
+// The table of commands. Each is a file of its own, a declaration here and an entry in the table.
+#pragma once
+
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "cli/options.h"
+
+namespace synod {
+
+struct Command {
+  std::string_view name;  // may be two words
+  std::string_view summary;
+  std::string_view details;
+  std::vector<Group> groups;
+  void (*run)(const Options& options);  // throws on failure
+
+  // Every command with the common options takes a MODEL.
+  bool takes_model() const;
+  // Those of its groups, in their order.
+  std::vector<const Option*> options() const;
+};
+
+std::span<const Command> command_table();
+
+void run_command(const Options& options);
+void pull_command(const Options& options);
+void inspect_command(const Options& options);
+void bench_command(const Options& options);
+void tokenize_command(const Options& options);
+void debug_logits_command(const Options& options);
+void debug_render_command(const Options& options);
+
+}  // namespace synod

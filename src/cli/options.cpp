@@ -1,0 +1,265 @@
+#include "cli/options.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "base/error.h"
+#include "cli/option_values.h"
+
+namespace synod {
+namespace {
+
+using Text = std::string_view;
+
+template <auto Member>
+void set_text(Options& options, Text text) {
+  options.*Member = std::string(text);
+}
+
+template <auto Member>
+void set_switch(Options& options, Text text) {
+  options.*Member = parse_switch(text);
+}
+
+template <auto Member>
+void set_positive(Options& options, Text text) {
+  options.*Member = static_cast<int>(parse_integer(text, 1));
+}
+
+template <auto Member>
+void add_counts(Options& options, Text text) {
+  parse_counts(text, options.*Member);
+}
+
+template <class Field, class Value>
+void change(Options& options, Field SamplingSettings::*field, Value value) {
+  options.sampling_changes.emplace_back(
+      [=](SamplingSettings& settings) { settings.*field = value; });
+}
+
+template <auto Field, int Least, int Most>
+void change_number(Options& options, Text text) {
+  change(options, Field, parse_number(text, Least, Most));
+}
+
+template <auto Field, int Least>
+void change_integer(Options& options, Text text) {
+  change(options, Field, parse_integer(text, Least));
+}
+
+void set_dense(Options& options, Text text) {
+  if (text == "auto") {
+    options.engine.dense = DenseMode::automatic;
+  } else if (text == "keep") {
+    options.engine.dense = DenseMode::keep;
+  } else if (text == "q8_0" || text == "Q8_0") {
+    options.engine.dense = DenseMode::q8_0;
+  } else {
+    throw UsageError("auto, keep or q8_0");
+  }
+}
+
+void set_threads(Options& options, Text text) {
+  options.engine.threads = std::max(0, static_cast<int>(parse_integer(text, -1, 4096)));
+}
+
+void set_max_tokens(Options& options, Text text) {
+  const int64_t count = parse_integer(text, -2);  // llama.cpp's -2 fills the context, as -1 does
+  options.max_tokens = count < 0 ? std::nullopt : std::optional(count);
+}
+
+void set_seed(Options& options, Text text) {
+  const int64_t seed = parse_integer(text, -1, std::numeric_limits<int64_t>::max());
+  change(options, &SamplingSettings::seed, seed < 0 ? std::nullopt : std::optional<uint64_t>(seed));
+}
+
+void add_dry_breaker(Options& options, Text text) {
+  if (!options.dry_breakers || text == "none") options.dry_breakers.emplace();
+  if (text != "none") options.dry_breakers->emplace_back(text == "\\n" ? "\n" : text);
+}
+
+void add_logit_bias(Options& options, Text text) {
+  options.sampling_changes.emplace_back(
+      [entry = parse_logit_bias(text)](SamplingSettings& settings) {
+        settings.logit_bias.push_back(entry);
+      });
+}
+
+using S = SamplingSettings;
+
+// clang-format off
+const std::vector<Option> kOptions = {
+    {Group::common, {"-m", "--model"}, "MODEL",
+     "Another way to give MODEL.",
+     set_text<&Options::model>},
+    {Group::common, {"-hf", "-hfr", "--hf-repo"}, "NAME",
+     "Another way to give a MODEL that is on Hugging Face.",
+     set_text<&Options::model>},
+    {Group::common, {"-v", "--verbose"}, "",
+     "Log details on standard error.",
+     set_switch<&Options::verbose>},
+
+    {Group::engine, {"-dev", "--device"}, "NAME",
+     "auto (the default), cpu, cuda, vulkan, or reference: slow, plain code to check the others "
+     "against. A device that is absent is an error.",
+     [](Options& options, Text text) { options.engine.device = text; }},
+    {Group::engine, {"--ram"}, "SIZE",
+     "Plan for this much memory, not for what the machine has. 24G and 24GiB count in powers of "
+     "1024, 24GB in powers of 1000, and a bare number in bytes.",
+     [](Options& options, Text text) { options.engine.ram = parse_size(text); }},
+    {Group::engine, {"--vram"}, "SIZE",
+     "The same for a GPU's memory, when the device is one.",
+     [](Options& options, Text text) { options.engine.vram = parse_size(text); }},
+    {Group::engine, {"--dense"}, "MODE",
+     "The matrices outside the routed experts: keep them as shipped, round them to q8_0, or auto "
+     "(the default), which rounds them only when that alone lets them fit on a GPU.",
+     set_dense},
+    {Group::engine, {"-t", "--threads"}, "N",
+     "CPU threads. Default, or 0 or -1: one for each physical core.",
+     set_threads},
+    {Group::engine, {"-c", "--ctx-size"}, "N",
+     "Tokens that the context holds. Default, or 0: chosen from the model and the memory.",
+     [](Options& options, Text text) { options.engine.context = parse_integer(text, 0); }},
+    {Group::engine, {"-b", "--batch-size"}, "N",
+     "The most tokens in one step. Default: chosen from the model and the memory.",
+     set_positive<&Options::batch_rows>},
+    {Group::engine, {"-ub", "--ubatch-size"}, "N",
+     "The same. When both are given, the smaller counts.",
+     set_positive<&Options::micro_batch_rows>},
+
+    {Group::json, {"--json"}, "",
+     "Print JSON.",
+     set_switch<&Options::json>},
+
+    {Group::prompt, {"-p", "--prompt"}, "TEXT",
+     "Reply to this text.",
+     set_text<&Options::prompt>},
+    {Group::prompt, {"-f", "--file"}, "FILE",
+     "Reply to this file's text, less its last line end. UTF-8, or UTF-16 with a byte-order mark; "
+     "CRLF counts as LF.",
+     set_text<&Options::file>},
+    {Group::prompt, {"-sys", "--system-prompt"}, "TEXT",
+     "The system message.",
+     set_text<&Options::system_prompt>},
+    {Group::prompt, {"--raw"}, "",
+     "Continue the text, with no chat template. Special tokens in it are recognised.",
+     set_switch<&Options::raw>},
+    {Group::prompt, {"-n", "--predict", "--n-predict"}, "N",
+     "The most tokens in a reply. Default, or -1: no limit but the context.",
+     set_max_tokens},
+    {Group::prompt, {"--ignore-eos"}, "",
+     "Never choose a token that ends the reply.",
+     set_switch<&Options::ignore_eos>},
+
+    {Group::chat_template, {"--chat-template-file"}, "FILE",
+     "A Jinja template to use in place of the model's.",
+     set_text<&Options::chat_template_file>},
+    {Group::chat_template, {"--chat-template-kwargs"}, "JSON",
+     "Variables for the template, as an object. {\"thinking\":false} turns Kimi's reasoning off.",
+     set_text<&Options::chat_template_kwargs>},
+
+    {Group::sampling, {"--temp", "--temperature"}, "T",
+     "Divides the logits. 0 takes the likeliest token. Default: the model's.",
+     change_number<&S::temperature, 0, 1'000'000>},
+    {Group::sampling, {"--top-k"}, "N",
+     "Keep the N likeliest tokens; 0 keeps all. Default: the model's.",
+     change_integer<&S::top_k, -1>},
+    {Group::sampling, {"--top-p"}, "P",
+     "Keep the fewest tokens whose probabilities add up to P; 1 keeps all. Default: the model's.",
+     change_number<&S::top_p, 0, 1>},
+    {Group::sampling, {"--min-p"}, "P",
+     "Keep tokens at least P times as likely as the likeliest; 0 keeps all. Default: the model's.",
+     change_number<&S::min_p, 0, 1>},
+    {Group::sampling, {"-s", "--seed"}, "N",
+     "Makes the choices repeatable. Default, or -1: a new seed for each reply.",
+     set_seed},
+    {Group::sampling, {"--repeat-penalty"}, "X",
+     "Divides the positive logits of recent tokens, and multiplies their negative ones. Default: "
+     "the model's, or 1.",
+     [](Options& options, Text text) {
+       change(options, &S::repeat_penalty, parse_number(text, 0.01, 100));
+     }},
+    {Group::sampling, {"--presence-penalty"}, "X",
+     "Subtracted from the logits of recent tokens. Default: 0.",
+     change_number<&S::presence_penalty, -1000, 1000>},
+    {Group::sampling, {"--frequency-penalty"}, "X",
+     "The same, once for each time that the token occurs. Default: 0.",
+     change_number<&S::frequency_penalty, -1000, 1000>},
+    {Group::sampling, {"--repeat-last-n"}, "N",
+     "How many tokens count as recent; -1 is all. Default: the model's, or 64.",
+     change_integer<&S::penalty_window, -1>},
+    {Group::sampling, {"--dry-multiplier"}, "X",
+     "The DRY penalty on a token that would extend a repeated passage. Default: 0.",
+     change_number<&S::dry_multiplier, 0, 1000>},
+    {Group::sampling, {"--dry-base"}, "X",
+     "How many times larger that penalty grows with each repeated token. Default: 1.75.",
+     change_number<&S::dry_base, 1, 1000>},
+    {Group::sampling, {"--dry-allowed-length"}, "N",
+     "The longest repetition that DRY leaves alone. Default: 2.",
+     change_integer<&S::dry_allowed_length, 0>},
+    {Group::sampling, {"--dry-penalty-last-n"}, "N",
+     "How many tokens DRY looks back over. Default, or -1: all.",
+     change_integer<&S::dry_window, -1>},
+    {Group::sampling, {"--dry-sequence-breaker"}, "TEXT",
+     "Text that ends a repetition, or none. May be repeated. Default: a line end (written \\n), a "
+     "colon, a double quote and an asterisk.",
+     add_dry_breaker},
+    {Group::sampling, {"-l", "--logit-bias"}, "ID+X",
+     "Adds to a token's logit: 15043+1.5 favours it, 15043-inf bans it. May be repeated.",
+     add_logit_bias},
+
+    {Group::bench, {"-p", "--n-prompt"}, "LIST",
+     "Prompt lengths to time; 0 is none. A LIST is counts or ranges between commas: 2,512 or 1-4 "
+     "or 0-4096+1024 or 1-512*2. Default: 512.",
+     add_counts<&Options::bench_prompts>},
+    {Group::bench, {"-n", "--n-gen"}, "LIST",
+     "Numbers of tokens to decode; 0 is none. Default: 128.",
+     add_counts<&Options::bench_replies>},
+    {Group::bench, {"-d", "--n-depth"}, "LIST",
+     "Tokens in the context before each test starts. Default: 0.",
+     add_counts<&Options::bench_depths>},
+    {Group::bench, {"-r", "--repetitions"}, "N",
+     "Timed runs of each test. Default: 5.",
+     set_positive<&Options::repetitions>},
+
+    {Group::tokenize, {"-f", "--file"}, "FILE",
+     "The text, in UTF-8 or in UTF-16 with a byte-order mark. Line ends stay as they are.",
+     set_text<&Options::file>},
+    {Group::tokenize, {"-p", "--prompt"}, "TEXT",
+     "The text itself. With neither option, it is read from standard input.",
+     set_text<&Options::prompt>},
+
+    {Group::debug_logits, {"--tokens"}, "FILE",
+     "Token ids between spaces.",
+     set_text<&Options::file>, true},
+    {Group::debug_logits, {"-o", "--output"}, "FILE",
+     "The .npy file to write.",
+     set_text<&Options::output>, true},
+    {Group::debug_logits, {"--chunk"}, "N",
+     "Tokens in each step. Default: as many as a step takes.",
+     set_positive<&Options::chunk>},
+
+    {Group::debug_render, {"--request"}, "FILE",
+     "The body of an OpenAI chat request.",
+     set_text<&Options::file>, true},
+};
+// clang-format on
+
+}  // namespace
+
+std::span<const Option> option_table() { return kOptions; }
+
+EngineOptions Options::engine_options() const {
+  EngineOptions result = engine;
+  const auto [smaller, larger] = std::minmax(batch_rows, micro_batch_rows);
+  result.step_rows = smaller > 0 ? smaller : larger;
+  return result;
+}
+
+SamplingSettings Options::sampling_over(SamplingSettings defaults) const {
+  for (const auto& apply : sampling_changes) apply(defaults);
+  if (dry_breakers) defaults.dry_breakers = *dry_breakers;
+  return defaults;
+}
+
+}  // namespace synod

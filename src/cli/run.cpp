@@ -1,0 +1,138 @@
+#include <unistd.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/text_file.h"
+#include "cli/chat_history.h"
+#include "cli/commands.h"
+#include "cli/input.h"
+#include "cli/interrupt.h"
+#include "cli/line_editor.h"
+#include "cli/model_source.h"
+#include "cli/output.h"
+#include "cli/reply.h"
+#include "cli/template_variables.h"
+#include "formats/checkpoint.h"
+
+namespace synod {
+namespace {
+
+// All that is known of a model before its weights load.
+struct OpenedModel {
+  explicit OpenedModel(const Options& options)
+      : engine_options(options.engine_options()),
+        checkpoint(open_model(options.model, engine_options)),
+        plan(make_plan(*checkpoint, engine_options)),
+        tokenizer(load_tokenizer(*checkpoint)) {}
+
+  EngineOptions engine_options;
+  std::shared_ptr<const Checkpoint> checkpoint;
+  Plan plan;
+  std::unique_ptr<Tokenizer> tokenizer;
+};
+
+ReplySettings reply_settings(const Options& options, const OpenedModel& model, bool thinking) {
+  return {.sampling = options.sampling_over(default_sampling(*model.checkpoint, thinking)),
+          .max_tokens = options.max_tokens,
+          .ignore_eos = options.ignore_eos};
+}
+
+Conversation first_messages(const Options& options) {
+  Conversation start{.variables = template_variables(options)};
+  if (options.system_prompt) {
+    start.messages.push_back(
+        {.role = "system", .content = unix_line_ends(decode_text(*options.system_prompt, "-sys"))});
+  }
+  return start;
+}
+
+ChatHistory start_chat(const Options& options, const OpenedModel& model, Conversation start) {
+  return {ChatTemplate::load(*model.checkpoint, options.chat_template_file.value_or("")),
+          *model.tokenizer, std::move(start)};
+}
+
+// The same text gives the same prompt, whether typed after -p or saved by any editor.
+Input read_prompt(const Options& options) {
+  Input input = read_input(options);
+  input.text = unix_line_ends(input.text);
+  if (!options.prompt && input.text.ends_with('\n')) input.text.pop_back();
+  if (input.text.empty()) throw Error("{}: the prompt is empty.", input.origin);
+  return input;
+}
+
+std::vector<Token> raw_prompt(const Input& input, const Tokenizer& tokenizer) {
+  std::vector<Token> tokens = tokenizer.encode(input.text);
+  const SpecialTokens& special = tokenizer.special();
+  if (special.add_bos && special.bos && (tokens.empty() || tokens.front() != *special.bos)) {
+    tokens.insert(tokens.begin(), *special.bos);
+  }
+  if (tokens.empty()) throw Error("{}: the prompt has no tokens.", input.origin);
+  return tokens;
+}
+
+void reply_once(const Options& options, Conversation start) {
+  const Input input = read_prompt(options);
+  const OpenedModel model(options);
+  const ChatHistory::Turn turn =
+      options.raw ? ChatHistory::Turn{.prompt = raw_prompt(input, *model.tokenizer)}
+                  : start_chat(options, model, std::move(start)).ask(input.text);
+  check_fits_context(input.origin, std::ssize(turn.prompt), model.plan);
+  const ReplySettings settings = reply_settings(options, model, turn.thinking);
+
+  Engine engine(model.checkpoint, model.engine_options);
+  ReplyPrinter(engine, *model.tokenizer, options.raw).reply(turn.prompt, settings, turn.opening);
+}
+
+void chat(const Options& options, Conversation start) {
+  const OpenedModel model(options);
+  ChatHistory history = start_chat(options, model, std::move(start));
+  // A trial turn, so that a bad template or setting shows before the weights load.
+  const ReplySettings settings = reply_settings(options, model, history.ask("Hello").thinking);
+  Engine engine(model.checkpoint, model.engine_options);
+  ReplyPrinter printer(engine, *model.tokenizer, false);
+  LineEditor editor;
+  log::info("Ctrl-C stops a reply, Ctrl-D leaves, Alt-Enter adds a line, /clear starts anew.");
+
+  const auto next_message = [&] {
+    const InterruptScope abandons_the_line;
+    return editor.read();
+  };
+  for (auto message = next_message(); message && message != "/exit"; message = next_message()) {
+    if (message->empty()) continue;
+    if (message == "/clear") {
+      history.clear();
+      continue;
+    }
+    const InterruptScope stops_the_reply;
+    const ChatHistory::Turn turn = history.ask(*message);
+    if (std::ssize(turn.prompt) > engine.plan().context) {
+      log::warning(
+          "With this message the chat has {} tokens, but the context holds {}. Shorten it, start "
+          "anew with /clear, or leave and raise -c.",
+          turn.prompt.size(), engine.plan().context);
+      continue;
+    }
+    const std::string reply = printer.reply(turn.prompt, settings, turn.opening);
+    // A message that was stopped before any reply is taken back.
+    if (!reply.empty() || !interrupted()) history.record(turn, reply);
+  }
+}
+
+}  // namespace
+
+void run_command(const Options& options) {
+  if (options.raw &&
+      (options.system_prompt || options.chat_template_file || options.chat_template_kwargs)) {
+    throw UsageError("--raw uses no chat template, so it takes no -sys or --chat-template-*.");
+  }
+  Conversation start = first_messages(options);
+  if (options.prompt || options.file || !is_terminal(STDIN_FILENO)) {
+    reply_once(options, std::move(start));
+  } else if (options.raw) {
+    throw UsageError("--raw needs a text to continue: give -p or -f.");
+  } else {
+    chat(options, std::move(start));
+  }
+}
+
+}  // namespace synod

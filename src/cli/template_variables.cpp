@@ -1,0 +1,28 @@
+#include "cli/template_variables.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace synod {
+
+TemplateVariables template_variables(const Options& options) {
+  if (!options.chat_template_kwargs) return {};
+  Json object;
+  try {
+    object = parse_json(*options.chat_template_kwargs, "--chat-template-kwargs");
+  } catch (const Error& error) {
+    throw UsageError("{}", error.what());
+  }
+  if (!object.is_object()) {
+    throw UsageError("--chat-template-kwargs: got '{}', expected a JSON object.",
+                     *options.chat_template_kwargs);
+  }
+  TemplateVariables variables;
+  for (const auto& [name, value] : object.items()) {
+    variables.emplace_back(name, std::make_shared<const Json>(value));
+  }
+  return variables;
+}
+
+}  // namespace synod

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "chat/conversation.h"
+#include "cli/options.h"
+
+namespace synod {
+
+using TemplateVariables = std::vector<std::pair<std::string, SharedJson>>;
+
+// The members of --chat-template-kwargs. Throws a UsageError unless it is a JSON object.
+TemplateVariables template_variables(const Options& options);
+
+}  // namespace synod
