@@ -7,6 +7,7 @@
 
 #include "base/token.h"
 #include "engine/plan.h"
+#include "ops/backend.h"
 
 namespace synod {
 
@@ -28,13 +29,6 @@ struct Logits {
   std::span<float> row(int64_t index) const {
     return values.subspan(index * vocabulary, vocabulary);
   }
-};
-
-// What the device can do at best, measured now.
-struct DeviceLimits {
-  double bytes_per_second = 0;
-  double f32_multiply_adds_per_second = 0;
-  double int8_multiply_adds_per_second = 0;  // with 32-bit sums; zero if it has no such kernels
 };
 
 // A loaded model, its attention cache, and the sequences in it. For one thread at a time.

@@ -1,0 +1,37 @@
+// Memory straight from the operating system.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace synod {
+
+// Zeroed, page-aligned memory that takes up RAM only where it has been touched.
+class PageMemory {
+ public:
+  PageMemory() = default;
+  // Throws an Error when the system refuses.
+  explicit PageMemory(size_t bytes);
+  ~PageMemory();
+  PageMemory(PageMemory&& other) noexcept;
+  PageMemory& operator=(PageMemory&& other) noexcept;
+
+  std::byte* data() const { return bytes_.data(); }
+  size_t size() const { return bytes_.size(); }
+
+  // Room for `count` values. Growing loses the contents.
+  template <class T>
+  T* reserve(size_t count) {
+    if (count * sizeof(T) > size()) *this = PageMemory(count * sizeof(T));
+    return reinterpret_cast<T*>(data());
+  }
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+// Reads part of a mapped file now, so that later reads do not fault.
+void page_in(std::span<const std::byte> mapped);
+
+}  // namespace synod

@@ -1,0 +1,32 @@
+#include "engine/devices.h"
+
+#include "ops/deferred.h"
+#include "ops/reference.h"
+
+namespace synod {
+namespace {
+
+template <class T>
+std::unique_ptr<Backend> open_plain(ThreadPool&) {
+  return std::make_unique<T>();
+}
+
+// Best first.
+constexpr Device kDevices[] = {
+    {"reference", 4, open_plain<ReferenceBackend>},
+    {"deferred", 4, open_plain<DeferredBackend>},
+};
+
+}  // namespace
+
+const Device& find_device(std::string_view name) {
+  for (const Device& device : kDevices) {
+    if (name == device.name || name == "auto") return device;
+  }
+  if (name == "cuda" || name == "vulkan") {
+    throw Error("--device {0}: this build of Synod has no {0} back end. Use --device cpu.", name);
+  }
+  throw UsageError("--device: '{}' is not one of auto, cpu, cuda, vulkan and reference.", name);
+}
+
+}  // namespace synod

@@ -1,0 +1,22 @@
+// The back ends that `--device` can name.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "base/thread_pool.h"
+#include "ops/backend.h"
+
+namespace synod {
+
+struct Device {
+  std::string_view name;
+  int cache_number_bytes;
+  std::unique_ptr<Backend> (*open)(ThreadPool& pool);
+};
+
+// "auto" gives the best one. Throws an Error for one that this build lacks, and a UsageError for a
+// name that is no device.
+const Device& find_device(std::string_view name);
+
+}  // namespace synod

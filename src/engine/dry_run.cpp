@@ -1,0 +1,54 @@
+#include "engine/dry_run.h"
+
+#include <algorithm>
+
+namespace synod {
+
+DryRun::Cost DryRun::step(const Model& model, int64_t rows, int64_t logit_rows) {
+  std::vector<KvPages> cache;
+  for (const KvShape& shape : model.info().layers) cache.push_back(allocate_pages(shape, 0));
+  const Indices each_row = {0, rows, 1, 1};
+  Ops ops(*this);
+  cost_ = {};
+  model.forward(ops, {.tokens = each_row,
+                      .rows = {each_row, each_row, each_row},
+                      .logit_rows = each_row.row_range(0, logit_rows),
+                      .cache = cache});
+  cost_.memory += ops.workspace_peak();
+  return cost_;
+}
+
+void DryRun::enqueue(const Operation& operation) {
+  if (const auto* linear = std::get_if<op::Linear>(&operation)) {
+    count(linear->weight, linear->x, linear->weight.count);
+  } else if (const auto* dense = std::get_if<op::FeedForward>(&operation)) {
+    count(dense->weights, dense->x, 1);
+  } else if (const auto* experts = std::get_if<op::Experts>(&operation)) {
+    cost_.experts = static_cast<int>(experts->weights.gate.count);
+    cost_.experts_used = static_cast<int>(experts->routes.experts.cols);
+    count(experts->weights, experts->x, cost_.experts_used);
+  } else if (const auto* latent = std::get_if<op::LatentAttention>(&operation)) {
+    count(latent->weights.keys, latent->q, latent->weights.keys.count);
+    count(latent->weights.values, latent->q, latent->weights.values.count);
+  }
+}
+
+void DryRun::count(const Weight& weight, Tensor x, int64_t used) {
+  uint64_t bytes = 0;
+  for (const quant::Matrix& matrix : host::matrices(weight)) bytes += matrix.bytes();
+  cost_.weight_bytes += bytes * used / weight.count;
+  cost_.multiply_adds += x.rows * (weight.rows * used / weight.count) * weight.cols;
+  need_scratch(x.rows * x.cols);
+}
+
+void DryRun::count(const GatedWeights& weights, Tensor x, int64_t used) {
+  for (const Weight* weight : {&weights.gate, &weights.up, &weights.down}) count(*weight, x, used);
+  need_scratch(x.rows * (x.cols + used * weights.down.cols));
+}
+
+// A back end keeps an operation's inputs and inner values, at worst as F32.
+void DryRun::need_scratch(int64_t floats) {
+  cost_.memory = std::max(cost_.memory, floats * sizeof(float));
+}
+
+}  // namespace synod

@@ -1,0 +1,77 @@
+#include "engine/plan.h"
+
+#include <algorithm>
+
+#include "base/machine.h"
+#include "engine/devices.h"
+#include "engine/dry_run.h"
+#include "engine/weight_store.h"
+
+namespace synod {
+namespace {
+
+// Gives each of Kimi's experts about 43 rows, past which a CPU gains little.
+constexpr int64_t kDefaultStepRows = 2048;
+constexpr int64_t kShortestContext = 4096;
+constexpr int64_t kLongestContext = int64_t{1} << 30;
+
+// The trained context, or as much of it as fits beside the weights. When they must be paged in
+// anyway, the cache may grow to a quarter of memory.
+int64_t choose_context(const Plan& plan) {
+  const uint64_t fixed = plan.expert_bytes + plan.dense_bytes + plan.workspace_bytes;
+  const auto tokens_in = [&](uint64_t bytes) {
+    return static_cast<int64_t>(bytes / plan.cache_bytes_per_token / 1024 * 1024);
+  };
+  int64_t tokens = tokens_in(plan.ram - std::min(plan.ram, fixed));
+  if (tokens < kShortestContext) tokens = std::max(kShortestContext, tokens_in(plan.ram / 4));
+  return std::min(tokens, plan.trained_context);
+}
+
+}  // namespace
+
+Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options) {
+  const Device& device = find_device(options.device);
+  if (options.context > kLongestContext) {
+    throw UsageError("-c {}: a context holds at most {} tokens.", options.context, kLongestContext);
+  }
+  Plan plan;
+  plan.device = device.name;
+  plan.threads = options.threads > 0 ? options.threads : usable_cores();
+  plan.ram = options.ram.value_or(usable_memory());
+  // With no GPU to fit them on, `automatic` has no reason to round.
+  plan.dense_as_q8_0 = options.dense == DenseMode::q8_0;
+
+  DryRun dry_run;
+  WeightStore store(dry_run, plan.dense_as_q8_0, nullptr);
+  const std::unique_ptr<Model> model = load_model(checkpoint, store);
+  const ModelInfo& info = model->info();
+  plan.architecture = info.architecture;
+  plan.layers = static_cast<int>(info.layers.size());
+  plan.hidden = info.hidden;
+  plan.vocabulary = info.vocabulary;
+  plan.trained_context = info.trained_context;
+  plan.weights = store.totals().weights;
+  plan.expert_bytes = store.totals().expert_bytes;
+  plan.dense_bytes = store.totals().dense_bytes;
+  plan.bytes_by_format = store.totals().bytes_by_format;
+  for (const KvShape& shape : info.layers) {
+    plan.cache_bytes_per_token += shape.numbers() * device.cache_number_bytes;
+  }
+
+  const DryRun::Cost decode = dry_run.step(*model, 1, 1);
+  plan.experts = decode.experts;
+  plan.experts_used = decode.experts_used;
+  plan.active_weights = decode.multiply_adds;
+  plan.bytes_per_token = decode.weight_bytes;
+  plan.prompt_weights = dry_run.step(*model, 1, 0).multiply_adds;
+
+  plan.step_rows =
+      static_cast<int>(std::min(options.step_rows > 0 ? options.step_rows : kDefaultStepRows,
+                                options.context > 0 ? options.context : info.trained_context));
+  plan.workspace_bytes = dry_run.step(*model, plan.step_rows, 1).memory;
+  plan.context = options.context > 0 ? options.context : choose_context(plan);
+  plan.fits = plan.memory_bytes() <= plan.ram;
+  return plan;
+}
+
+}  // namespace synod

@@ -1,0 +1,150 @@
+#include "engine/weight_store.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/bits.h"
+#include "base/log.h"
+#include "base/units.h"
+#include "quant/convert.h"
+
+namespace synod {
+namespace {
+
+using Range = std::span<const std::byte>;
+
+void add_ranges(const quant::Matrix& matrix, std::vector<Range>& ranges) {
+  if (matrix.data) ranges.emplace_back(matrix.data, matrix.row(matrix.rows));
+  if (matrix.scales) {
+    ranges.emplace_back(matrix.scales, matrix.row_scales(matrix.rows - 1) + matrix.scale_stride);
+  }
+}
+
+// The same bytes in file order, in pieces of a size that suits a disk.
+std::vector<Range> in_reading_order(std::vector<Range> ranges) {
+  constexpr size_t kPiece = 64 << 20;
+  std::ranges::sort(ranges, {}, &Range::data);
+  std::vector<Range> pieces;
+  for (Range range : ranges) {
+    if (!pieces.empty() && pieces.back().data() + pieces.back().size() == range.data()) {
+      range = {pieces.back().data(), pieces.back().size() + range.size()};
+      pieces.pop_back();
+    }
+    for (; range.size() > kPiece; range = range.subspan(kPiece)) {
+      pieces.push_back(range.first(kPiece));
+    }
+    pieces.push_back(range);
+  }
+  return pieces;
+}
+
+}  // namespace
+
+Weight WeightStore::place(std::span<const quant::Matrix> matrices, Use use) {
+  std::vector<quant::Matrix> placed(matrices.begin(), matrices.end());
+  if (use == Use::transposed) transpose(placed);
+  for (quant::Matrix& matrix : placed) {
+    // Block formats are as small already.
+    if (dense_as_q8_0_ && (use == Use::dense || use == Use::transposed) &&
+        matrix.format->block_weights == 1 && matrix.cols % quant::kQ8_0.block_weights == 0) {
+      round_to_q8_0(matrix);
+    } else if (use == Use::dense || use == Use::router) {
+      add_ranges(matrix, dense_ranges_);
+    }
+    count(matrix, totals_.dense_bytes);
+  }
+  return backend_.load(placed);
+}
+
+std::unique_ptr<Experts> WeightStore::place(const ExpertMatrices& matrices) {
+  for (const auto* projection : {&matrices.gate, &matrices.up, &matrices.down}) {
+    for (const quant::Matrix& matrix : *projection) {
+      count(matrix, totals_.expert_bytes);
+      if (pool_) add_ranges(matrix, expert_ranges_);
+    }
+  }
+  return place_experts_locally(backend_, matrices);
+}
+
+Tensor WeightStore::place(std::span<const float> values) {
+  totals_.dense_bytes += values.size_bytes();
+  return Ops(backend_).constant(values);
+}
+
+void WeightStore::warn(const std::string& message) {
+  if (pool_) log::warning("{}", message);
+}
+
+void WeightStore::transpose(std::vector<quant::Matrix>& matrices) {
+  const std::vector<quant::Matrix> sources = matrices;
+  const quant::Matrix& first = sources.front();
+  const quant::Format& format = quant::transposed_format(*first.format);
+  const int64_t each = first.cols * format.row_bytes(first.rows);
+  std::byte* out = allocate(each * std::ssize(sources));
+  for (int64_t i = 0; i < std::ssize(sources); ++i) {
+    SYNOD_CHECK(sources[i].format == first.format && sources[i].rows == first.rows);
+    matrices[i] =
+        quant::Matrix::packed(format, first.cols, first.rows, out ? out + i * each : nullptr);
+  }
+  if (!out) return;
+  pool_->run(std::ssize(sources),
+             [&](int64_t i, int) { quant::transpose(sources[i], out + i * each); });
+}
+
+void WeightStore::round_to_q8_0(quant::Matrix& matrix) {
+  constexpr int64_t kBand = 64;
+  const quant::Matrix source = matrix;
+  const int64_t stride = quant::kQ8_0.row_bytes(source.cols);
+  std::byte* out = allocate(source.rows * stride);
+  matrix = quant::Matrix::packed(quant::kQ8_0, source.rows, source.cols, out);
+  if (!out) return;
+  pool_->run(ceil_div(source.rows, kBand), [&](int64_t band, int) {
+    const int64_t first = band * kBand;
+    quant::convert(source.row_range(first, std::min(kBand, source.rows - first)), quant::kQ8_0,
+                   out + first * stride);
+  });
+}
+
+// From large blocks, so that small matrices get huge pages too.
+std::byte* WeightStore::allocate(int64_t bytes) {
+  constexpr int64_t kBlock = 256 << 20;
+  if (!pool_) return nullptr;
+  bytes = round_up(bytes, 64);
+  if (bytes > std::ssize(unused_)) {
+    const PageMemory& block = converted_.emplace_back(std::max(bytes, kBlock));
+    unused_ = {block.data(), block.size()};
+  }
+  std::byte* memory = unused_.data();
+  unused_ = unused_.subspan(bytes);
+  return memory;
+}
+
+void WeightStore::count(const quant::Matrix& matrix, uint64_t& bytes) {
+  bytes += matrix.bytes();
+  totals_.weights += matrix.rows * matrix.cols;
+  totals_.bytes_by_format[std::string(matrix.format->name)] += matrix.bytes();
+}
+
+void WeightStore::page_in_weights(bool experts) {
+  using Clock = std::chrono::steady_clock;
+  constexpr auto kQuiet = std::chrono::seconds(5);
+  Ranges ranges = std::move(dense_ranges_);
+  if (experts) ranges.insert(ranges.end(), expert_ranges_.begin(), expert_ranges_.end());
+  expert_ranges_ = {};
+  ranges = in_reading_order(std::move(ranges));
+
+  uint64_t total = 0;
+  for (const Range range : ranges) total += range.size();
+  std::atomic<uint64_t> done = 0;
+  auto last_report = Clock::now();
+  pool_->run(std::ssize(ranges), [&](int64_t i, int thread) {
+    page_in(ranges[i]);
+    done += ranges[i].size();
+    if (thread == 0 && Clock::now() - last_report > kQuiet) {
+      last_report = Clock::now();
+      log::info("Loading: {} of {}", format_bytes(done), format_bytes(total));
+    }
+  });
+}
+
+}  // namespace synod

@@ -1,0 +1,75 @@
+#include "models/config.h"
+
+#include <nlohmann/json.hpp>
+
+#include <cmath>
+
+namespace synod {
+namespace {
+
+// Far above any model's, and low enough that a product of two sizes fits in 64 bits.
+constexpr int kLargestSize = 1 << 28;
+
+}  // namespace
+
+Config::Config(const Checkpoint& checkpoint)
+    : settings_(checkpoint.settings()), gguf_(checkpoint.container() == Container::gguf) {}
+
+bool Config::has(const Name& key) const {
+  return !spelling(key).empty() && settings_.has(spelling(key));
+}
+
+int Config::bounded(const Name& key, int lowest) const {
+  const int64_t value = settings_.integer(spelling(key));
+  if (value < lowest || value > kLargestSize) {
+    reject(key, fmt::format("it must be from {} to {}", lowest, kLargestSize));
+  }
+  return static_cast<int>(value);
+}
+
+int Config::size(const Name& key, std::optional<int> fallback) const {
+  return fallback && !has(key) ? *fallback : bounded(key, 1);
+}
+
+int Config::count(const Name& key) const { return has(key) ? bounded(key, 0) : 0; }
+
+double Config::positive(const Name& key, std::optional<double> fallback) const {
+  if (fallback && !has(key)) return *fallback;
+  const double value = settings_.number(spelling(key));
+  if (!(value > 0 && std::isfinite(value))) reject(key, "it must be above zero");
+  return value;
+}
+
+double Config::number(const Name& key, double fallback) const {
+  return has(key) ? settings_.number(spelling(key)) : fallback;
+}
+
+bool Config::flag(const Name& key, bool fallback) const {
+  return has(key) ? settings_.flag(spelling(key)) : fallback;
+}
+
+std::string Config::text(const Name& key, const std::string& fallback) const {
+  return has(key) ? settings_.text(spelling(key)) : fallback;
+}
+
+std::vector<int64_t> Config::integers(const Name& key) const {
+  return has(key) ? settings_.integers(spelling(key)) : std::vector<int64_t>();
+}
+
+void Config::expect(const Name& key, const std::string& value) const {
+  if (text(key, value) != value) reject(key, fmt::format("Synod supports only \"{}\"", value));
+}
+
+void Config::expect_flag(const Name& key, bool value) const {
+  if (flag(key, value) != value) reject(key, fmt::format("Synod supports only {}", value));
+}
+
+void Config::reject(const Name& key, const std::string& why) const {
+  const std::string value =
+      has(key) ? settings_.find(spelling(key))->dump(-1, ' ', false, Json::error_handler_t::replace)
+               : "absent";
+  throw ModelError("{}: '{}' is {:.200}, but {}.", settings_.origin(),
+                   settings_.full_key(spelling(key)), value, why);
+}
+
+}  // namespace synod

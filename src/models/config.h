@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "formats/checkpoint.h"
+#include "models/name.h"
+
+namespace synod {
+
+// A checkpoint's settings as a model reads them. A getter with no fallback requires its key, and
+// every failure is a ModelError that names the file and the key.
+class Config {
+ public:
+  explicit Config(const Checkpoint& checkpoint);
+
+  // Of two things that differ with the kind of file, the one for this checkpoint.
+  template <class T>
+  T pick(T vendor, T gguf) const {
+    return gguf_ ? gguf : vendor;
+  }
+
+  bool has(const Name& key) const;
+  // A width or a count, of at least 1.
+  int size(const Name& key, std::optional<int> fallback = {}) const;
+  // A count that may be zero, and is when absent.
+  int count(const Name& key) const;
+  // Finite and above zero.
+  double positive(const Name& key, std::optional<double> fallback = {}) const;
+  double number(const Name& key, double fallback) const;
+  bool flag(const Name& key, bool fallback) const;
+  std::string text(const Name& key, const std::string& fallback) const;
+  // Empty when absent.
+  std::vector<int64_t> integers(const Name& key) const;
+
+  // For variations of an architecture that Synod lacks: the key is absent or has this value.
+  void expect(const Name& key, const std::string& value) const;
+  void expect_flag(const Name& key, bool value) const;
+  // "FILE: KEY is VALUE, but " and then `why`.
+  [[noreturn]] void reject(const Name& key, const std::string& why) const;
+
+ private:
+  const std::string& spelling(const Name& key) const { return gguf_ ? key.gguf : key.vendor; }
+  int bounded(const Name& key, int lowest) const;
+
+  Settings settings_;
+  bool gguf_;
+};
+
+}  // namespace synod

@@ -1,0 +1,115 @@
+#include "models/decoder.h"
+
+namespace synod {
+namespace {
+
+const Name kLayerCount = {"num_hidden_layers", "block_count"};
+const Name kDraftLayerCount = {"num_nextn_predict_layers", "nextn_predict_layers"};
+
+class Decoder : public Model {
+ public:
+  Decoder(Loader& loader, std::string architecture, const DecoderSizes& sizes, const Rope& rope,
+          const std::function<Blocks(int)>& blocks);
+
+  const ModelInfo& info() const override { return info_; }
+  Tensor forward(Ops& ops, const Step& step) const override;
+
+ private:
+  struct Layer {
+    Tensor attention_norm;
+    Tensor feed_forward_norm;
+    Blocks blocks;
+  };
+
+  void load_vocabulary(Loader& loader);
+
+  ModelInfo info_;
+  float eps_;
+  Tensor frequencies_;
+  float amplitude_;
+  Weight embeddings_;
+  std::vector<Layer> layers_;
+  Tensor norm_;
+  Weight head_;
+};
+
+Decoder::Decoder(Loader& loader, std::string architecture, const DecoderSizes& sizes,
+                 const Rope& rope, const std::function<Blocks(int)>& blocks)
+    : info_{.architecture = std::move(architecture),
+            .hidden = sizes.hidden,
+            .trained_context = loader.config().size({"max_position_embeddings", "context_length"})},
+      eps_(sizes.eps),
+      frequencies_(loader.sink().place(rope.frequencies)),
+      amplitude_(rope.amplitude) {
+  load_vocabulary(loader);
+  for (int i = 0; i < sizes.layers; ++i) {
+    const Name layer = loader.layer(i);
+    layers_.push_back(
+        {loader.vector(layer / Name{"input_layernorm", "attn_norm"}, sizes.hidden),
+         loader.vector(layer / Name{"post_attention_layernorm", "ffn_norm"}, sizes.hidden),
+         blocks(i)});
+    info_.layers.push_back(layers_.back().blocks.attention->cache_shape());
+  }
+  norm_ = loader.vector(loader.body() / Name{"norm", "output_norm"}, sizes.hidden);
+
+  // Layers trained to draft further tokens follow the real ones.
+  const int drafts = std::min(loader.config().count(kDraftLayerCount), sizes.layers);
+  for (int i = 0; i < drafts; ++i) loader.ignore(loader.layer(sizes.layers + i));
+}
+
+void Decoder::load_vocabulary(Loader& loader) {
+  const Config& config = loader.config();
+  const Name table_name = loader.body() / Name{"embed_tokens", "token_embd"};
+  const Name head_name = loader.head() / Name{"lm_head", "output"};
+  const Name size = {"vocab_size", "vocab_size"};
+  info_.vocabulary = config.has(size) ? config.size(size) : loader.rows_of(table_name);
+
+  const quant::Matrix table = loader.matrix(table_name, info_.vocabulary, info_.hidden);
+  // A stored head wins even in a tied model, as in transformers. GGUF ties by leaving it out.
+  const bool tied =
+      !loader.has(head_name) && config.flag({"tie_word_embeddings", ""}, config.pick(false, true));
+  embeddings_ =
+      loader.sink().place({&table, 1}, tied ? WeightSink::Use::dense : WeightSink::Use::table);
+  head_ = tied ? embeddings_ : loader.dense(head_name, info_.vocabulary, info_.hidden);
+}
+
+Tensor Decoder::forward(Ops& ops, const Step& step) const {
+  const Tensor angles = ops.rope_angles(step.rows.positions, frequencies_, amplitude_);
+  Tensor x = ops.embed(embeddings_, step.tokens);
+  for (size_t i = 0; i < layers_.size(); ++i) {
+    const Layer& layer = layers_[i];
+    {
+      const Ops::Scope scope(ops);
+      layer.blocks.attention->forward(ops, x, ops.rms_norm(x, layer.attention_norm, eps_),
+                                      {step.rows, step.cache[i], angles});
+    }
+    if (i + 1 == layers_.size() && step.logit_rows.rows < x.rows) {
+      if (step.logit_rows.empty()) return {};
+      x = ops.gather(x, step.logit_rows);
+    }
+    const Ops::Scope scope(ops);
+    layer.blocks.feed_forward->forward(ops, x, ops.rms_norm(x, layer.feed_forward_norm, eps_));
+  }
+  return ops.linear(ops.rms_norm(x, norm_, eps_), head_);
+}
+
+}  // namespace
+
+DecoderSizes read_decoder_sizes(const Config& config) {
+  config.expect({"hidden_act", ""}, "silu");
+  // GGUF counts the draft layers among the blocks.
+  const int layers = config.size(kLayerCount) - config.pick(0, config.count(kDraftLayerCount));
+  if (layers < 1) config.reject(kDraftLayerCount, "that leaves the model no layers");
+  return {.layers = layers,
+          .hidden = config.size({"hidden_size", "embedding_length"}),
+          .eps = static_cast<float>(
+              config.positive({"rms_norm_eps", "attention.layer_norm_rms_epsilon"}))};
+}
+
+std::unique_ptr<Model> build_decoder(Loader& loader, std::string architecture,
+                                     const DecoderSizes& sizes, const Rope& rope,
+                                     const std::function<Blocks(int)>& blocks) {
+  return std::make_unique<Decoder>(loader, std::move(architecture), sizes, rope, blocks);
+}
+
+}  // namespace synod

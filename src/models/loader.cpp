@@ -1,0 +1,109 @@
+#include "models/loader.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace synod {
+namespace {
+
+// Leftovers of other runtimes, which a model that keeps its weights as shipped does not need.
+constexpr std::string_view kHarmlessSuffixes[] = {".rotary_emb.inv_freq", ".input_scale",
+                                                  ".k_scale", ".v_scale"};
+
+}  // namespace
+
+Loader::Loader(const Checkpoint& checkpoint, WeightSink& sink)
+    : checkpoint_(checkpoint), sink_(sink), config_(checkpoint) {
+  for (const StoredTensor& tensor : checkpoint.tensors()) {
+    if (tensor.name.starts_with("language_model.")) {
+      body_.vendor = "language_model.model";
+      head_.vendor = "language_model";
+    } else if (tensor.name.starts_with("model.language_model.")) {
+      body_.vendor = "model.language_model";
+    }
+  }
+}
+
+Name Loader::layer(int index) const {
+  return body_ / Name{fmt::format("layers.{}", index), fmt::format("blk.{}", index)};
+}
+
+const StoredTensor& Loader::require(const Name& name) const {
+  const StoredTensor* tensor = checkpoint_.find(spelling(name));
+  if (!tensor) {
+    throw ModelError("{}: tensor '{}' is missing, but the settings in {} call for it.",
+                     checkpoint_.location(), spelling(name), checkpoint_.settings().origin());
+  }
+  return *tensor;
+}
+
+int64_t Loader::rows_of(const Name& name) const {
+  const Shape& shape = require(weight_of(name)).shape;
+  return shape.empty() ? 0 : shape[0];
+}
+
+quant::Matrix Loader::take(const Name& name, const Shape& shape, const Shape& other_shape) {
+  const StoredTensor& tensor = require(name);
+  if (!tensor.matrix.format) {
+    std::vector<std::string_view> known;
+    for (const quant::Format* format : quant::all_formats()) known.push_back(format->name);
+    throw ModelError("{}: tensor '{}' has type {}, which Synod does not support. It reads {}.",
+                     tensor.file, tensor.name, tensor.type, fmt::join(known, ", "));
+  }
+  if (tensor.shape != shape && (other_shape.empty() || tensor.shape != other_shape)) {
+    throw ModelError("{}: tensor '{}' has shape [{}], but the settings in {} call for [{}].",
+                     tensor.file, tensor.name, fmt::join(tensor.shape, ", "),
+                     checkpoint_.settings().origin(), fmt::join(shape, ", "));
+  }
+  used_.insert(&tensor);
+  return tensor.matrix;
+}
+
+quant::Matrix Loader::matrix(const Name& name, int64_t rows, int64_t cols) {
+  return take(weight_of(name), {rows, cols});
+}
+
+std::vector<quant::Matrix> Loader::stack_exactly(const Name& name, int64_t count, int64_t rows,
+                                                 int64_t cols) {
+  const quant::Matrix whole = take(name, {count, rows, cols}, {count * rows, cols});
+  std::vector<quant::Matrix> matrices;
+  for (int64_t i = 0; i < count; ++i) matrices.push_back(whole.row_range(i * rows, rows));
+  return matrices;
+}
+
+std::vector<float> Loader::values_exactly(const Name& name, int64_t size) {
+  const quant::Matrix row = take(name, {size});
+  std::vector<float> values(size);
+  if (sink_.wants_values()) row.decode_row(0, values.data());
+  return values;
+}
+
+Weight Loader::dense(const Name& name, int64_t rows, int64_t cols) {
+  return sink_.place({{matrix(name, rows, cols)}}, WeightSink::Use::dense);
+}
+
+Tensor Loader::vector(const Name& name, int64_t size) {
+  return sink_.place(values_exactly(weight_of(name), size));
+}
+
+void Loader::ignore(const Name& prefix) {
+  if (!spelling(prefix).empty()) ignored_.push_back(spelling(prefix) + ".");
+}
+
+void Loader::check_all_used() const {
+  for (const StoredTensor& tensor : checkpoint_.tensors()) {
+    const auto leads = [&](std::string_view part) { return tensor.name.starts_with(part); };
+    const auto ends = [&](std::string_view part) { return tensor.name.ends_with(part); };
+    if (used_.contains(&tensor) || std::ranges::any_of(ignored_, leads) ||
+        std::ranges::any_of(kHarmlessSuffixes, ends)) {
+      continue;
+    }
+    throw ModelError(
+        "{}: tensor '{}' is unexpected: the model that {} describes has no place for it. Either "
+        "the two do not belong together, or this is a variation that Synod does not support.",
+        tensor.file, tensor.name, checkpoint_.settings().origin());
+  }
+}
+
+}  // namespace synod

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "experts/experts.h"
+#include "models/config.h"
+#include "ops/ops.h"
+
+namespace synod {
+
+// Where a model's checked weights go. The engine decides, so that a model need not know.
+class WeightSink {
+ public:
+  enum class Use {
+    dense,       // multiplied for every token
+    transposed,  // likewise, but each matrix is to be transposed first
+    router,      // like `dense`, but never rounded, as near ties decide which experts run
+    table,       // rows are looked up
+  };
+
+  virtual ~WeightSink() = default;
+  virtual Weight place(std::span<const quant::Matrix> matrices, Use use) = 0;
+  virtual std::unique_ptr<Experts> place(const ExpertMatrices& matrices) = 0;
+  virtual Tensor place(std::span<const float> values) = 0;
+  // False while planning, which reads nothing but headers.
+  virtual bool wants_values() const = 0;
+  // Something that the user should know about this checkpoint.
+  virtual void warn(const std::string& message) = 0;
+};
+
+// Finds a model's tensors in a checkpoint and checks their types and shapes. Names are given
+// without ".weight" unless the method says otherwise. Failures are ModelErrors.
+class Loader {
+ public:
+  using Shape = std::vector<int64_t>;
+
+  Loader(const Checkpoint& checkpoint, WeightSink& sink);
+
+  const Config& config() const { return config_; }
+  WeightSink& sink() { return sink_; }
+
+  // The prefixes of the text model and of its output head, which a multimodal checkpoint nests.
+  const Name& body() const { return body_; }
+  const Name& head() const { return head_; }
+  Name layer(int index) const;
+
+  bool has(const Name& name) const { return has_exactly(weight_of(name)); }
+  bool has_exactly(const Name& name) const { return checkpoint_.find(spelling(name)); }
+  // How many rows a tensor has, for a size that the settings may leave out.
+  int64_t rows_of(const Name& name) const;
+
+  quant::Matrix matrix(const Name& name, int64_t rows, int64_t cols);
+  // `count` matrices from one tensor of [count, rows, cols], or of [count * rows, cols].
+  std::vector<quant::Matrix> stack_exactly(const Name& name, int64_t count, int64_t rows,
+                                           int64_t cols);
+  // Zeros while planning.
+  std::vector<float> values_exactly(const Name& name, int64_t size);
+
+  Weight dense(const Name& name, int64_t rows, int64_t cols);
+  Tensor vector(const Name& name, int64_t size);
+
+  // Tensors that the text model has no use for.
+  void ignore(const Name& prefix);
+  // A tensor that nothing asked for means a variation that would be computed wrongly.
+  void check_all_used() const;
+
+  static Name weight_of(const Name& name) { return name / Name{"weight", "weight"}; }
+
+ private:
+  std::string spelling(const Name& name) const { return config_.pick(name.vendor, name.gguf); }
+  const StoredTensor& require(const Name& name) const;
+  quant::Matrix take(const Name& name, const Shape& shape, const Shape& other_shape = {});
+
+  const Checkpoint& checkpoint_;
+  WeightSink& sink_;
+  Config config_;
+  Name body_ = {"model", ""};
+  Name head_;
+  std::unordered_set<const StoredTensor*> used_;
+  std::vector<std::string> ignored_;
+};
+
+}  // namespace synod

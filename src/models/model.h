@@ -1,0 +1,40 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "models/loader.h"
+#include "ops/ops.h"
+
+namespace synod {
+
+struct ModelInfo {
+  std::string architecture;  // as people know it
+  int64_t hidden = 0;
+  int64_t vocabulary = 0;
+  int64_t trained_context = 0;
+  std::vector<KvShape> layers;  // what each one caches
+};
+
+// A packed list of rows from any number of sequences.
+struct Step {
+  Indices tokens;
+  RowMap rows;
+  Indices logit_rows;  // the ones that ask for logits, in order
+  std::span<const KvPages> cache;
+};
+
+class Model {
+ public:
+  virtual ~Model() = default;
+  virtual const ModelInfo& info() const = 0;
+  // Caches every row, and returns the logits of step.logit_rows.
+  virtual Tensor forward(Ops& ops, const Step& step) const = 0;
+};
+
+// Builds the checkpoint's architecture, checking every tensor. Throws a ModelError.
+std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, WeightSink& sink);
+
+}  // namespace synod

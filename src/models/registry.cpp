@@ -1,0 +1,46 @@
+#include <fmt/format.h>
+
+#include "models/model.h"
+
+namespace synod {
+
+using Build = std::unique_ptr<Model>(Loader&);
+Build build_kimi, build_minimax_m2, build_llama, build_qwen3, build_qwen3_moe;
+
+namespace {
+
+struct Architecture {
+  std::string_view model_type;
+  std::string_view gguf_name;
+  Build* build;
+};
+
+constexpr Architecture kArchitectures[] = {
+    {"kimi_k2", "deepseek2", build_kimi},
+    {"deepseek_v3", "deepseek2", build_kimi},
+    {"minimax_m2", "minimax-m2", build_minimax_m2},
+    {"llama", "llama", build_llama},
+    {"qwen3", "qwen3", build_qwen3},
+    {"qwen3_moe", "qwen3moe", build_qwen3_moe},
+};
+
+}  // namespace
+
+std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, WeightSink& sink) {
+  Loader loader(checkpoint, sink);
+  std::vector<std::string_view> known;
+  for (const Architecture& architecture : kArchitectures) {
+    const auto name = loader.config().pick(architecture.model_type, architecture.gguf_name);
+    if (name == checkpoint.architecture()) {
+      auto model = architecture.build(loader);
+      loader.check_all_used();
+      return model;
+    }
+    if (known.empty() || known.back() != name) known.push_back(name);
+  }
+  throw ModelError("{}: the architecture '{}' is not supported. Synod runs {}.",
+                   checkpoint.settings().origin(), checkpoint.architecture(),
+                   fmt::join(known, ", "));
+}
+
+}  // namespace synod

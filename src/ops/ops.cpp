@@ -1,0 +1,132 @@
+#include "ops/ops.h"
+
+namespace synod {
+namespace {
+
+void check_gated(Tensor residual, Tensor x, const GatedWeights& weights) {
+  const auto& [gate, up, down] = weights;
+  SYNOD_CHECK(residual.rows == x.rows && gate.cols == x.cols && up.cols == x.cols);
+  SYNOD_CHECK(up.count == gate.count && down.count == gate.count);
+  SYNOD_CHECK(up.rows == gate.rows && gate.rows == down.cols * gate.count);
+  SYNOD_CHECK(down.rows == residual.cols * gate.count);
+}
+
+}  // namespace
+
+Tensor Ops::constant(std::span<const float> values) {
+  const Tensor x = {backend_.allocate(values.size_bytes()), 1, std::ssize(values),
+                    std::ssize(values)};
+  backend_.upload(x.address, std::as_bytes(values));
+  return x;
+}
+
+Tensor Ops::input(std::span<const float> values, int64_t cols) {
+  const Tensor x = make<float>(std::ssize(values) / cols, cols);
+  backend_.upload(x.address, std::as_bytes(values));
+  return x;
+}
+
+Indices Ops::input(std::span<const int32_t> values) {
+  const Indices x = make<int32_t>(std::ssize(values), 1);
+  backend_.upload(x.address, std::as_bytes(values));
+  return x;
+}
+
+void Ops::read(Tensor x, std::span<float> to) {
+  SYNOD_CHECK(x.stride == x.cols && std::ssize(to) == x.rows * x.cols);
+  backend_.download(std::as_writable_bytes(to), x.address);
+}
+
+Tensor Ops::embed(const Weight& table, Indices tokens) {
+  const Tensor out = make<float>(tokens.rows, table.cols);
+  backend_.enqueue(op::Embed{out, table, tokens});
+  return out;
+}
+
+Tensor Ops::gather(Tensor x, Indices rows) {
+  const Tensor out = make<float>(rows.rows, x.cols);
+  backend_.enqueue(op::Gather{out, x, rows});
+  return out;
+}
+
+Tensor Ops::rms_norm(Tensor x, Tensor weight, float eps) {
+  SYNOD_CHECK(x.cols % weight.cols == 0);
+  const Tensor out = make<float>(x.rows, x.cols);
+  backend_.enqueue(op::RmsNorm{out, x, weight, eps});
+  return out;
+}
+
+void Ops::rms_norm_in_place(Tensor x, Tensor weight, float eps) {
+  SYNOD_CHECK(x.cols % weight.cols == 0);
+  backend_.enqueue(op::RmsNorm{x, x, weight, eps});
+}
+
+Tensor Ops::linear(Tensor x, const Weight& weight) {
+  SYNOD_CHECK(x.cols == weight.cols);
+  const Tensor out = make<float>(x.rows, weight.rows);
+  backend_.enqueue(op::Linear{out, x, weight, false});
+  return out;
+}
+
+void Ops::add_linear(Tensor residual, Tensor x, const Weight& weight) {
+  SYNOD_CHECK(x.cols == weight.cols && residual.rows == x.rows && residual.cols == weight.rows);
+  backend_.enqueue(op::Linear{residual, x, weight, true});
+}
+
+void Ops::add_feed_forward(Tensor residual, Tensor x, const GatedWeights& weights) {
+  check_gated(residual, x, weights);
+  SYNOD_CHECK(weights.gate.count == 1);
+  backend_.enqueue(op::FeedForward{residual, x, weights});
+}
+
+Routes Ops::route(Tensor logits, const Routing& routing) {
+  SYNOD_CHECK(logits.cols % routing.groups == 0 && routing.top_groups <= routing.groups);
+  SYNOD_CHECK(routing.top_k <= logits.cols / routing.groups * routing.top_groups);
+  const Routes routes = {make<int32_t>(logits.rows, routing.top_k),
+                         make<float>(logits.rows, routing.top_k)};
+  backend_.enqueue(op::Route{routes, logits, routing});
+  return routes;
+}
+
+void Ops::add_experts(Tensor residual, Tensor x, const Routes& routes,
+                      const GatedWeights& weights) {
+  check_gated(residual, x, weights);
+  SYNOD_CHECK(routes.experts.rows == x.rows);
+  backend_.enqueue(op::Experts{residual, x, routes, weights});
+}
+
+Tensor Ops::rope_angles(Indices positions, Tensor frequencies, float scale) {
+  const Tensor out = make<float>(positions.rows, 2 * frequencies.cols);
+  backend_.enqueue(op::RopeAngles{out, positions, frequencies, scale});
+  return out;
+}
+
+void Ops::rope(Tensor x, Tensor angles, int head_dim, int offset, Pairing pairing) {
+  SYNOD_CHECK(x.rows == angles.rows && x.cols % head_dim == 0 && offset + angles.cols <= head_dim);
+  backend_.enqueue(op::Rope{x, angles, head_dim, offset, pairing});
+}
+
+Tensor Ops::attention(Tensor q, Tensor k, Tensor v, const KvPages& cache, const RowMap& rows,
+                      float scale) {
+  const KvShape& shape = cache.shape;
+  SYNOD_CHECK(!shape.latent && k.cols == int64_t{shape.heads} * shape.key_dim);
+  SYNOD_CHECK(v.cols == int64_t{shape.heads} * shape.value_dim && q.cols % k.cols == 0);
+  const Tensor out = make<float>(q.rows, q.cols / shape.key_dim * shape.value_dim);
+  backend_.enqueue(op::Attention{out, q, k, v, cache, rows, scale});
+  return out;
+}
+
+Tensor Ops::latent_attention(Tensor q, Tensor latent, const LatentWeights& weights,
+                             const KvPages& cache, const RowMap& rows, float scale) {
+  const KvShape& shape = cache.shape;
+  const int64_t heads = weights.keys.count;
+  SYNOD_CHECK(shape.latent && shape.heads == 1 && latent.cols == shape.key_dim);
+  SYNOD_CHECK(weights.keys.rows == heads * shape.value_dim);
+  SYNOD_CHECK(weights.values.count == heads && weights.values.cols == shape.value_dim);
+  SYNOD_CHECK(q.cols == heads * (weights.keys.cols + shape.key_dim - shape.value_dim));
+  const Tensor out = make<float>(q.rows, weights.values.rows);
+  backend_.enqueue(op::LatentAttention{out, q, latent, weights, cache, rows, scale});
+  return out;
+}
+
+}  // namespace synod

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <span>
+
+#include "ops/backend.h"
+#include "ops/workspace.h"
+
+namespace synod {
+
+// What models are written in. Each call checks its shapes, takes its result from the workspace and
+// queues one operation on the back end; ops/operation.h has the maths.
+class Ops {
+ public:
+  explicit Ops(Backend& backend) : backend_(backend), workspace_(backend) {}
+
+  // Results made while a Scope lives are freed when it ends.
+  class Scope {
+   public:
+    explicit Scope(Ops& ops) : workspace_(ops.workspace_), top_(workspace_.top()) {}
+    ~Scope() { workspace_.pop_to(top_); }
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+
+   private:
+    Workspace& workspace_;
+    size_t top_;
+  };
+
+  // Frees every result so far.
+  void begin_step() { workspace_.reset(); }
+  size_t workspace_peak() const { return workspace_.peak(); }
+
+  // A copy that lasts as long as the back end, as one row.
+  Tensor constant(std::span<const float> values);
+  Tensor input(std::span<const float> values, int64_t cols);
+  // As one column.
+  Indices input(std::span<const int32_t> values);
+  // Waits for the device. `x` has no gaps between its rows.
+  void read(Tensor x, std::span<float> to);
+
+  Tensor embed(const Weight& table, Indices tokens);
+  Tensor gather(Tensor x, Indices rows);
+  Tensor rms_norm(Tensor x, Tensor weight, float eps);
+  void rms_norm_in_place(Tensor x, Tensor weight, float eps);
+  Tensor linear(Tensor x, const Weight& weight);
+  void add_linear(Tensor residual, Tensor x, const Weight& weight);
+  void add_feed_forward(Tensor residual, Tensor x, const GatedWeights& weights);
+  Routes route(Tensor logits, const Routing& routing);
+  void add_experts(Tensor residual, Tensor x, const Routes& routes, const GatedWeights& weights);
+  Tensor rope_angles(Indices positions, Tensor frequencies, float scale);
+  void rope(Tensor x, Tensor angles, int head_dim, int offset, Pairing pairing);
+  Tensor attention(Tensor q, Tensor k, Tensor v, const KvPages& cache, const RowMap& rows,
+                   float scale);
+  Tensor latent_attention(Tensor q, Tensor latent, const LatentWeights& weights,
+                          const KvPages& cache, const RowMap& rows, float scale);
+
+ private:
+  template <class T>
+  View<T> make(int64_t rows, int64_t cols) {
+    return {workspace_.push(rows * cols * sizeof(T)), rows, cols, cols};
+  }
+
+  Backend& backend_;
+  Workspace workspace_;
+};
+
+}  // namespace synod

@@ -1,0 +1,27 @@
+// The plainest reading of each operation, for tests to compare against: one row at a time, exact
+// weights, sums in double precision, and an F32 cache. So a row gets the same bits in any batch.
+#pragma once
+
+#include "ops/host_backend.h"
+
+namespace synod {
+
+class ReferenceBackend : public HostBackend {
+ public:
+  std::string describe() const override { return "reference"; }
+  KvPages allocate_pages(const KvShape& shape, int64_t pages) override;
+  void enqueue(const Operation& operation) override;
+};
+
+// One row of the operations that cost too little to be worth a faster form on a CPU.
+namespace reference {
+
+void run_row(const op::Embed& op, int64_t r);
+void run_row(const op::Gather& op, int64_t r);
+void run_row(const op::RopeAngles& op, int64_t r);
+void run_row(const op::Rope& op, int64_t r);
+// `scratch` has room for three numbers an expert.
+void run_row(const op::Route& op, int64_t r, float* scratch);
+
+}  // namespace reference
+}  // namespace synod

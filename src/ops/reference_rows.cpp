@@ -1,0 +1,114 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "ops/reference.h"
+
+namespace synod::reference {
+namespace {
+
+constexpr float kExcluded = -std::numeric_limits<float>::infinity();
+
+void score(Scoring scoring, std::span<const float> logits, float* scores) {
+  if (scoring == Scoring::sigmoid) {
+    for (size_t e = 0; e < logits.size(); ++e) scores[e] = 1 / (1 + std::exp(-logits[e]));
+    return;
+  }
+  const float top = *std::max_element(logits.begin(), logits.end());
+  float sum = 0;
+  for (size_t e = 0; e < logits.size(); ++e) sum += scores[e] = std::exp(logits[e] - top);
+  for (size_t e = 0; e < logits.size(); ++e) scores[e] /= sum;
+}
+
+// Returns the index of the highest rank, and excludes it from then on.
+int32_t take_best(std::span<float> ranks) {
+  const auto best = std::max_element(ranks.begin(), ranks.end());
+  *best = kExcluded;
+  return static_cast<int32_t>(best - ranks.begin());
+}
+
+void exclude_weak_groups(const Routing& routing, std::span<float> ranks, float* group_ranks) {
+  const size_t size = ranks.size() / routing.groups;
+  for (int g = 0; g < routing.groups; ++g) {
+    float best = kExcluded;
+    float second = kExcluded;
+    for (const float rank : ranks.subspan(g * size, size)) {
+      second = std::max(second, std::min(best, rank));
+      best = std::max(best, rank);
+    }
+    group_ranks[g] =
+        std::max(size > 1 ? best + second : best, std::numeric_limits<float>::lowest());
+  }
+  for (int kept = 0; kept < routing.top_groups; ++kept) {
+    take_best(std::span(group_ranks, routing.groups));
+  }
+  for (int g = 0; g < routing.groups; ++g) {
+    if (group_ranks[g] != kExcluded) std::fill_n(&ranks[g * size], size, kExcluded);
+  }
+}
+
+}  // namespace
+
+void run_row(const op::Embed& op, int64_t r) {
+  host::matrices(op.table)[0].decode_row(*host::row(op.tokens, r), host::row(op.out, r));
+}
+
+void run_row(const op::Gather& op, int64_t r) {
+  std::copy_n(host::row(op.x, *host::row(op.rows, r)), op.x.cols, host::row(op.out, r));
+}
+
+void run_row(const op::RopeAngles& op, int64_t r) {
+  const int64_t pairs = op.frequencies.cols;
+  const auto position = static_cast<float>(*host::row(op.positions, r));
+  float* out = host::row(op.out, r);
+  for (int64_t i = 0; i < pairs; ++i) {
+    // Rounded to F32, as it was when the models were trained.
+    const float angle = position * host::row(op.frequencies, 0)[i];
+    out[i] = op.scale * std::cos(angle);
+    out[pairs + i] = op.scale * std::sin(angle);
+  }
+}
+
+void run_row(const op::Rope& op, int64_t r) {
+  const int64_t pairs = op.angles.cols / 2;
+  const float* cosines = host::row(op.angles, r);
+  const float* sines = cosines + pairs;
+  const int64_t step = op.pairing == Pairing::adjacent ? 2 : 1;
+  const int64_t partner = op.pairing == Pairing::adjacent ? 1 : pairs;
+  for (int64_t head = 0; head < op.x.cols; head += op.head_dim) {
+    float* x = host::row(op.x, r) + head + op.offset;
+    for (int64_t i = 0; i < pairs; ++i, x += step) {
+      const float a = x[0];
+      const float b = x[partner];
+      x[0] = a * cosines[i] - b * sines[i];
+      x[partner] = a * sines[i] + b * cosines[i];
+    }
+  }
+}
+
+void run_row(const op::Route& op, int64_t r, float* scratch) {
+  const Routing& routing = op.routing;
+  const size_t experts = op.logits.cols;
+  float* scores = scratch;
+  const std::span ranks(scratch + experts, experts);
+  score(routing.scoring, {host::row(op.logits, r), experts}, scores);
+  for (size_t e = 0; e < experts; ++e) {
+    const float rank = scores[e] + (routing.bias.empty() ? 0 : host::row(routing.bias, 0)[e]);
+    // Damaged weights must still choose distinct experts; their NaN reaches the logits anyway.
+    ranks[e] = std::isfinite(rank) ? rank : 0;
+  }
+  if (routing.groups > 1) exclude_weak_groups(routing, ranks, scratch + 2 * experts);
+
+  int32_t* chosen = host::row(op.routes.experts, r);
+  float sum = 1e-20F;
+  for (int k = 0; k < routing.top_k; ++k) {
+    chosen[k] = take_best(ranks);
+    sum += scores[chosen[k]];
+  }
+  for (int k = 0; k < routing.top_k; ++k) {
+    host::row(op.routes.weights, r)[k] =
+        routing.scale * scores[chosen[k]] / (routing.normalize ? sum : 1);
+  }
+}
+
+}  // namespace synod::reference

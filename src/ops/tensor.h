@@ -1,0 +1,79 @@
+// Handles to data on a device. They own nothing, and only a back end can look behind them.
+#pragma once
+
+#include <cstdint>
+
+#include "base/error.h"
+
+namespace synod {
+
+// A place in a device's memory.
+using Address = uintptr_t;
+
+// [rows, cols] values, with `stride` values from one row to the next.
+template <class T>
+struct View {
+  Address address = 0;
+  int64_t rows = 0;
+  int64_t cols = 0;
+  int64_t stride = 0;
+
+  bool empty() const { return rows == 0; }
+
+  View row_range(int64_t first, int64_t count) const {
+    SYNOD_CHECK(first >= 0 && first + count <= rows);
+    return {address + first * stride * sizeof(T), count, cols, stride};
+  }
+
+  View col_range(int64_t first, int64_t count) const {
+    SYNOD_CHECK(first >= 0 && first + count <= cols);
+    return {address + first * sizeof(T), rows, count, stride};
+  }
+};
+
+using Tensor = View<float>;
+using Indices = View<int32_t>;
+
+// Matrices of one width, in any formats, that a back end has loaded: the parts of a fused
+// projection, or one for each head or expert.
+struct Weight {
+  const void* handle = nullptr;
+  int64_t count = 0;
+  int64_t rows = 0;  // of all together
+  int64_t cols = 0;
+};
+
+// Tokens in a page of the attention cache.
+inline constexpr int kPageRows = 64;
+
+// What one layer caches for each token.
+struct KvShape {
+  int heads = 0;
+  int key_dim = 0;
+  int value_dim = 0;
+  bool latent = false;  // the values are the first value_dim numbers of the key, stored once
+
+  int64_t numbers() const { return int64_t{heads} * (key_dim + (latent ? 0 : value_dim)); }
+};
+
+// One layer's pages. Their number type and layout are the back end's own.
+struct KvPages {
+  Address address = 0;
+  KvShape shape;
+};
+
+// Where each row of a step stands. Position p of row r's sequence lies in page
+// pages[tables[r] + p / kPageRows]. A sequence's rows are adjacent, at consecutive positions.
+struct RowMap {
+  Indices positions;  // [rows, 1]
+  Indices tables;     // [rows, 1]
+  Indices pages;      // the sequences' page tables, end to end
+};
+
+// Each row's chosen experts, and the weights of their outputs. Both are [rows, top_k].
+struct Routes {
+  Indices experts;
+  Tensor weights;
+};
+
+}  // namespace synod
