@@ -1,5 +1,6 @@
 #include "engine/devices.h"
 
+#include "backends/cpu/cpu_backend.h"
 #include "ops/deferred.h"
 #include "ops/reference.h"
 
@@ -13,6 +14,8 @@ std::unique_ptr<Backend> open_plain(ThreadPool&) {
 
 // Best first.
 constexpr Device kDevices[] = {
+    {"cpu", 2, cpu::open},
+    {"cpu-portable", 2, cpu::open_portable},
     {"reference", 4, open_plain<ReferenceBackend>},
     {"deferred", 4, open_plain<DeferredBackend>},
 };

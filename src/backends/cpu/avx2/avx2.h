@@ -1,0 +1,26 @@
+// Kernels that need AVX2's own instructions: 8-bit products, and the transposes that fill panels.
+#pragma once
+
+#include <optional>
+
+#include "backends/cpu/kernels.h"
+
+// Marks a function, so that the rest of its file still runs on any x86 processor.
+#define SYNOD_AVX2 __attribute__((target("avx2,fma,f16c")))
+#define SYNOD_AVX2_INLINE SYNOD_AVX2 inline __attribute__((always_inline))
+
+namespace synod::cpu::avx2 {
+
+// How far ahead of itself a one-row kernel asks for weights, in bytes.
+inline constexpr int kStreamAhead = 2048;
+
+InstructionSet instruction_set(const VectorKernels& vector);
+
+std::optional<MatrixKernels> int8_kernels(const quant::Format& format);
+std::optional<MatrixKernels> float_kernels(const quant::Format& format, int64_t cols,
+                                           const VectorKernels& vector);
+
+void quantize(InputKind kind, const float* x, int64_t col, int64_t count, Int8Block* row);
+double burn_int8(int64_t rounds);
+
+}  // namespace synod::cpu::avx2

@@ -1,0 +1,92 @@
+#include "backends/cpu/cpu_backend.h"
+
+#include <cmath>
+
+#include "backends/cpu/attention.h"
+#include "backends/cpu/limits.h"
+#include "ops/reference.h"
+
+namespace synod::cpu {
+namespace {
+
+// Runs each operation as it is queued.
+class CpuBackend : public HostBackend {
+ public:
+  CpuBackend(ThreadPool& pool, const InstructionSet& isa)
+      : pool_(pool), isa_(isa), products_(pool, isa), attention_(pool, isa, products_) {}
+
+  std::string describe() const override {
+    return fmt::format("cpu ({}, {} thread{})", isa_.name, pool_.size(),
+                       pool_.size() > 1 ? "s" : "");
+  }
+
+  DeviceLimits measure_limits() override { return cpu::measure_limits(pool_, isa_); }
+
+  KvPages allocate_pages(const KvShape& shape, int64_t pages) override {
+    return {allocate(pages * PageLayout(shape).page_stride * sizeof(uint16_t)), shape};
+  }
+
+  void enqueue(const Operation& operation) override {
+    std::visit([this](const auto& op) { run(op); }, operation);
+  }
+
+ private:
+  void run(const op::Linear& op) { products_.run(op); }
+  void run(const op::FeedForward& op) { products_.run(op); }
+  void run(const op::Experts& op) { products_.run(op); }
+  void run(const op::Attention& op) { attention_.run(op); }
+  void run(const op::LatentAttention& op) { attention_.run(op); }
+  void run(const op::Embed& op) { run_plainly(op, op.out); }
+  void run(const op::Gather& op) { run_plainly(op, op.out); }
+  void run(const op::RopeAngles& op) { run_plainly(op, op.out); }
+  void run(const op::Rope& op) { run_plainly(op, op.x); }
+
+  template <class Op>
+  void run_plainly(const Op& op, Tensor out) {
+    for_each_row(pool_, out.rows, out.cols, [&](int64_t r, int) { reference::run_row(op, r); });
+  }
+
+  void run(const op::Route& op) {
+    const int64_t each = 3 * op.logits.cols;
+    float* scratch = route_scratch_.reserve<float>(pool_.size() * each);
+    for_each_row(
+        pool_, op.logits.rows, op.logits.cols * op.routing.top_k,
+        [&](int64_t r, int thread) { reference::run_row(op, r, scratch + thread * each); });
+  }
+
+  void run(const op::RmsNorm& op) {
+    const int64_t width = op.weight.cols;
+    for_each_row(pool_, op.x.rows, op.x.cols, [&](int64_t r, int) {
+      for (int64_t first = 0; first < op.x.cols; first += width) {
+        const float* x = host::row(op.x, r) + first;
+        const float mean = isa_.vector.dot(x, x, width) / static_cast<float>(width);
+        isa_.vector.multiply(host::row(op.out, r) + first, x, host::row(op.weight, 0),
+                             1 / std::sqrt(mean + op.eps), width);
+      }
+    });
+  }
+
+  ThreadPool& pool_;
+  const InstructionSet& isa_;
+  Products products_;
+  Attention attention_;
+  PageMemory route_scratch_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_with(ThreadPool& pool, const InstructionSet& isa) {
+  return std::make_unique<CpuBackend>(pool, isa);
+}
+
+std::unique_ptr<Backend> open(ThreadPool& pool) {
+  return open_with(pool, instruction_sets().front());
+}
+
+std::unique_ptr<Backend> open_portable(ThreadPool& pool) {
+  const auto& sets = instruction_sets();
+  return open_with(pool,
+                   *std::ranges::find(sets, &portable_kernels, &InstructionSet::matrix_kernels));
+}
+
+}  // namespace synod::cpu

@@ -1,0 +1,156 @@
+// What an instruction set supplies. The loops around these kernels are written once, elsewhere.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <vector>
+
+#include "base/bits.h"
+#include "quant/format.h"
+
+namespace synod::cpu {
+
+inline constexpr int kCacheLine = 64;
+
+// The forms in which a product takes its activations.
+enum class InputKind {
+  f32,
+  int8_for_nibbles,        // 8 bits, to meet 4-bit weights
+  int8_for_split_nibbles,  // the same, with each group's even columns before its odd ones
+  int8_for_bytes,          // 8 bits, in a range that cannot overflow against 8-bit weights
+};
+inline constexpr int kInputKinds = 4;
+
+// 256 activations in 8 bits, in groups of 32 that each have a scale.
+struct alignas(kCacheLine) Int8Block {
+  static constexpr int kGroup = 32;
+  static constexpr int kGroups = 8;
+  static constexpr int kValues = kGroup * kGroups;
+
+  int8_t values[kValues];
+  float scales[kGroups];
+  // Kernels multiply by unsigned codes. This cancels the codes' bias: for nibbles it is -4 times
+  // the group's sum in each 16-bit half, and for bytes -128 times the sum.
+  int32_t offsets[kGroups];
+};
+
+// Weights that will be needed soon. A kernel asks for them a little at a time while it computes,
+// so that memory and arithmetic are busy together.
+struct Lookahead {
+  const std::byte* at = nullptr;
+  const std::byte* end = nullptr;
+  int64_t step = 0;
+
+  // Spreads what is left over this many calls of `advance`.
+  void pace(int64_t calls) { step = ceil_div(end - at, calls); }
+
+  void advance() {
+    for (const std::byte* stop = std::min(at + step, end); at < stop; at += kCacheLine) {
+      __builtin_prefetch(at, 0, 2);
+    }
+  }
+};
+
+// Rows of activations of one InputKind, and where their products go: that of input i and weight
+// row n is sums[i * stride + n].
+struct Product {
+  const std::byte* const* inputs;
+  int count;
+  float* sums;
+  int64_t stride;
+};
+
+// A panel is kPanelRows weight rows, transposed so that each lane of a vector is one row. It holds
+// a chunk of their columns, unpacked, and stays in the first-level cache.
+inline constexpr int kPanelRows = 16;
+inline constexpr int kPanelBytes = 20 << 10;
+inline constexpr int kFloatChunk = 256;
+
+// How one weight format is multiplied.
+struct MatrixKernels {
+  InputKind input;
+
+  // Writes the products for up to `stream_rows` inputs, straight from the stored weights.
+  int stream_rows;
+  void (*stream)(const quant::Matrix& w, const Product& product);
+
+  // For more inputs: unpacks columns [col, col + cols) of at most kPanelRows rows, filling any
+  // further lanes with finite numbers. `col` is a multiple of `chunk`, and `cols` is no larger.
+  int chunk;
+  void (*unpack)(const quant::Matrix& w, int64_t col, int cols, std::byte* panel);
+  // Adds the products of that panel with the same columns of each input.
+  void (*multiply)(const std::byte* panel, int64_t col, int cols, const Product& product,
+                   Lookahead ahead);
+};
+
+// Softmax attention of some queries over some pages of one cached head, left unnormalised so that
+// results for other pages can be merged in. Cached numbers are F16.
+struct AttentionTask {
+  static constexpr int kMostQueries = 64;
+  static constexpr int kDimStep = 16;  // key_dim and value_dim are multiples of it
+
+  int queries;
+  const float* q;            // [queries, key_dim], already scaled
+  const int32_t* positions;  // the last that each query sees, ascending
+  int key_dim;
+  int value_dim;
+
+  const uint16_t* keys;    // [kPageRows, key_dim] in page 0
+  const uint16_t* values;  // [kPageRows, value_stride] in page 0
+  int value_stride;
+  int64_t page_stride;
+  const int32_t* pages;  // the sequence's table
+  int first_page;
+  int end_page;
+
+  float* peaks;    // [queries] the highest score
+  float* totals;   // [queries] the sum of exp(score - peak)
+  float* out;      // [queries, value_dim] the sum of exp(score - peak) * value
+  float* scratch;  // 2 * kMostQueries * (key_dim + kPageRows) numbers
+};
+
+// Floating-point kernels, from one source for every instruction set.
+struct VectorKernels {
+  float (*dot)(const float* a, const float* b, int64_t count);
+  // out = x ⊙ weight * scale
+  void (*multiply)(float* out, const float* x, const float* weight, float scale, int64_t count);
+  // out += x * scale
+  void (*add_scaled)(float* out, const float* x, float scale, int64_t count);
+  // gate = silu(gate) ⊙ up, rounding `count` up to a multiple of kPanelRows
+  void (*gate)(float* gate, const float* up, int64_t count);
+  void (*to_half)(uint16_t* out, const float* x, int64_t count);
+  void (*attend)(const AttentionTask& task);
+  // MatrixKernels::multiply for a panel of F32 [cols, kPanelRows]
+  void (*multiply_panel)(const std::byte* panel, int64_t col, int cols, const Product& product,
+                         Lookahead ahead);
+
+  // For measuring the machine. Each returns how many bytes it read or multiply-adds it did.
+  double (*read_memory)(const float* data, int64_t count);
+  double (*burn)(int64_t rounds);
+};
+
+struct InstructionSet {
+  std::string_view name;
+  VectorKernels vector;
+  // Kernels for matrices of this format and width. Every format has some, through its decoder.
+  MatrixKernels (*matrix_kernels)(const InstructionSet& self, const quant::Format& format,
+                                  int64_t cols);
+  // Rounds columns [col, col + count) of a row, in whole groups. Null without 8-bit kernels.
+  void (*quantize)(InputKind kind, const float* x, int64_t col, int64_t count, Int8Block* row);
+  double (*burn_int8)(int64_t rounds);
+
+  MatrixKernels kernels_for(const quant::Matrix& w) const {
+    return matrix_kernels(*this, *w.format, w.cols);
+  }
+};
+
+// The ones that this processor runs, best first.
+const std::vector<InstructionSet>& instruction_sets();
+
+// Works for any format, by its exact decoder.
+MatrixKernels portable_kernels(const InstructionSet& isa, const quant::Format& format,
+                               int64_t cols);
+
+}  // namespace synod::cpu

@@ -1,0 +1,109 @@
+// Element-wise kernels. Like its neighbours, this file has no include guard and no includes:
+// instruction_sets.cpp reads it once for each instruction set.
+
+namespace synod::cpu::HWY_NAMESPACE {
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, 8>;
+using Vector = hn::Vec<Floats>;
+inline constexpr Floats kFloats;
+inline constexpr int kLanes = hn::MaxLanes(kFloats);
+
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+
+// From F16.
+HWY_INLINE Vector load(const uint16_t* from) {
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  return hn::PromoteTo(kFloats, hn::LoadU(halves, reinterpret_cast<const hwy::float16_t*>(from)));
+}
+
+HWY_INLINE void store(float* to, Vector x) { hn::StoreU(x, kFloats, to); }
+HWY_INLINE Vector splat(float x) { return hn::Set(kFloats, x); }
+HWY_INLINE float lane_sum(Vector x) { return hn::GetLane(hn::SumOfLanes(kFloats, x)); }
+
+// exp(x) for x <= 0. What would be near subnormal is zero, since some processors crawl on those.
+HWY_INLINE Vector decay(Vector x) {
+  const Vector floor = splat(-70);
+  return hn::IfThenZeroElse(hn::Lt(x, floor), hn::Exp(kFloats, hn::Max(floor, x)));
+}
+
+inline float dot(const float* a, const float* b, int64_t count) {
+  Vector sums[4] = {splat(0), splat(0), splat(0), splat(0)};
+  int64_t i = 0;
+  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
+#pragma GCC unroll 4
+    for (int j = 0; j < 4; ++j) {
+      sums[j] = hn::MulAdd(load(a + i + j * kLanes), load(b + i + j * kLanes), sums[j]);
+    }
+  }
+  float sum = lane_sum(sums[0] + sums[1] + sums[2] + sums[3]);
+  for (; i < count; ++i) sum += a[i] * b[i];
+  return sum;
+}
+
+inline void multiply(float* out, const float* x, const float* weight, float scale, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    store(out + i, load(x + i) * splat(scale) * load(weight + i));
+  }
+  for (; i < count; ++i) out[i] = x[i] * scale * weight[i];
+}
+
+inline void add_scaled(float* out, const float* x, float scale, int64_t count) {
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    store(out + i, hn::MulAdd(load(x + i), splat(scale), load(out + i)));
+  }
+  for (; i < count; ++i) out[i] += x[i] * scale;
+}
+
+inline void gate(float* gate, const float* up, int64_t count) {
+  for (int64_t i = 0; i < count; i += kLanes) {
+    const Vector x = load(gate + i);
+    const Vector small = decay(hn::Neg(hn::Abs(x)));
+    const Vector sigmoid =
+        hn::IfThenElse(hn::Lt(x, splat(0)), small, splat(1)) / (splat(1) + small);
+    store(gate + i, x * sigmoid * load(up + i));
+  }
+}
+
+inline void to_half(uint16_t* out, const float* x, int64_t count) {
+  int64_t i = 0;
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON  // elsewhere Highway truncates
+  const hn::Rebind<hwy::float16_t, Floats> halves;
+  for (; i + kLanes <= count; i += kLanes) {
+    hn::StoreU(hn::DemoteTo(halves, load(x + i)), halves,
+               reinterpret_cast<hwy::float16_t*>(out + i));
+  }
+#endif
+  for (; i < count; ++i) out[i] = quant::float_to_f16(x[i]);
+}
+
+inline double read_memory(const float* data, int64_t count) {
+  constexpr int kLine = kCacheLine / sizeof(float);
+  Vector seen = splat(0);
+  for (int64_t i = 0; i + kLine <= count; i += kLine) {
+    __builtin_prefetch(data + i + 32 * kLine);
+    seen = hn::Or(seen, load(data + i));
+  }
+  [[maybe_unused]] const volatile float keep = lane_sum(seen);
+  return static_cast<double>(count * sizeof(float));
+}
+
+inline double burn(int64_t rounds) {
+  constexpr int kChains = 12;
+  const volatile float opaque = 0.5F;
+  const Vector half = splat(opaque);
+  Vector chains[kChains];
+#pragma GCC unroll 12
+  for (Vector& chain : chains) chain = splat(opaque);
+  for (int64_t round = 0; round < rounds; ++round) {
+#pragma GCC unroll 12
+    for (Vector& chain : chains) chain = hn::MulAdd(chain, half, half);
+  }
+#pragma GCC unroll 12
+  for (const Vector& chain : chains) [[maybe_unused]] const volatile float keep = lane_sum(chain);
+  return static_cast<double>(rounds * kChains * kLanes);
+}
+
+}  // namespace synod::cpu::HWY_NAMESPACE
