@@ -43,10 +43,11 @@ struct Variant {
   std::string entry;        // the first GGUF file; empty for safetensors
 };
 
-// The main branch of a repository as it is on the hub now. It leaves the cache alone.
+// One revision of a repository on the hub. It leaves the cache alone.
 class Repository {
  public:
-  explicit Repository(std::string name);  // "owner/name"
+  // `name` is "owner/name". Without a commit, the newest of the main branch.
+  explicit Repository(std::string name, std::string commit = {});
   ~Repository();
 
   const std::string& name() const;
@@ -75,7 +76,8 @@ bool offline();
 // The model, if all of it is in the cache. Never uses the network.
 std::optional<std::filesystem::path> find_cached(const Ref& ref);
 
-// The cached model if there is one, however old. Otherwise downloads it.
+// The cached model if there is one, however old, with any side files that another client left out.
+// Otherwise downloads it.
 std::filesystem::path resolve(const Ref& ref, const Check& check);
 
 // Downloads the newest revision. The old one stays in use until the new one is whole.

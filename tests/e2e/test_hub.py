@@ -136,10 +136,13 @@ def test_pull_takes_only_what_is_needed_and_the_python_client_can_use_it(
 def test_download_of_the_python_client_is_completed_and_used(use, hub, kimi, cache, python_client):
     python_client(f"snapshot_download('{NAME}', ignore_patterns='generation_config.json')")
     assert "lacks generation_config.json" in use(HF_HUB_OFFLINE="1").stderr
+    snapshot = cache / "snapshots" / hub.commit
+    hub.publish(changed(kimi, SHARD))
     hub.requests.clear()
     use()
-    assert (cache / "snapshots" / hub.commit / "generation_config.json").exists()
-    assert hub.sent(SHARD) < len(kimi[SHARD]) / 10  # its header
+    assert (snapshot / "generation_config.json").exists()
+    assert (cache / "refs" / "main").read_text() == snapshot.name
+    assert hub.sent() == 0
     hub.requests.clear()
     use()
     assert hub.requests == []
@@ -243,6 +246,11 @@ def test_repository_that_lacks_weights(pull, hub, kimi):
     assert f"{NAME}/{SHARD}: the file is missing from the repository" in pull(status=1)
     hub.publish({"config.json": b"{}", "pytorch_model.bin": b"pickle"})
     assert "neither config.json with safetensors weights, nor a GGUF" in pull(status=1)
+
+
+def test_repository_without_a_tokenizer_is_announced(synod, env, hub, kimi):
+    hub.publish({path: data for path, data in kimi.items() if path != "tiktoken.model"})
+    assert "cannot read text" in synod("pull", NAME, env=env).stderr
 
 
 def test_inspect_reads_headers_alone(synod, env, hub, kimi, ggufs, cache, tmp_path):

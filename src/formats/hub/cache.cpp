@@ -88,18 +88,20 @@ void Cache::link(const std::string& commit, const File& file) const {
 }
 
 // Side files are linked before weights, so a snapshot never looks whole before it is.
-fs::path Cache::publish(const std::string& commit, const Variant& variant) const {
+fs::path Cache::add(const std::string& commit, const Variant& variant) const {
   for (const File& file : variant.files) link(commit, file);
-  const fs::path ref = folder_ / "refs" / "main";
-  if (read_ref(ref) != commit) {
-    fs::create_directories(ref.parent_path());
-    const fs::path scratch = scratch_name(ref.parent_path());
-    if (!(std::ofstream(scratch) << commit << std::flush)) {
-      throw fs::filesystem_error("write", scratch, {errno, std::generic_category()});
-    }
-    fs::rename(scratch, ref);
-  }
   return model_path(snapshot(commit), variant);
+}
+
+void Cache::set_main(const std::string& commit) const {
+  const fs::path ref = folder_ / "refs" / "main";
+  if (read_ref(ref) == commit) return;
+  fs::create_directories(ref.parent_path());
+  const fs::path scratch = scratch_name(ref.parent_path());  // every file in refs is a ref
+  if (!(std::ofstream(scratch) << commit << std::flush)) {
+    throw fs::filesystem_error("write", scratch, {errno, std::generic_category()});
+  }
+  fs::rename(scratch, ref);
 }
 
 // Fetching any other file moves refs/main on, and that must not lose the models under earlier
@@ -127,7 +129,8 @@ std::vector<std::string> Cache::commits() const {
 
 // Recent versions of huggingface_hub record a commit's files. Without that, a tokenizer is the sign
 // that more than the weights were asked for.
-std::string Cache::lacking_file(const std::string& commit) const {
+std::string Cache::lacking_file(const std::string& commit, const Variant& variant) const {
+  if (variant.container == Container::gguf) return {};
   const fs::path folder = snapshot(commit);
   const fs::path tree = folder_ / "trees" / (commit + ".json");
   const Settings listed = is_there(tree) ? read_settings(tree).section("files") : Settings();
@@ -136,8 +139,7 @@ std::string Cache::lacking_file(const std::string& commit) const {
     const bool expected = listed.has(name) || fs::is_symlink(folder / name, ignored);
     if (expected && !is_there(folder / name)) return std::string(name);
   }
-  if (is_there(folder / "tokenizer.json") || is_there(folder / "tiktoken.model")) return {};
-  return "a tokenizer";
+  return has_tokenizer(variant) ? "" : "a tokenizer";
 }
 
 std::vector<CachedModel> Cache::models() const {
@@ -148,8 +150,8 @@ std::vector<CachedModel> Cache::models() const {
       for (const Variant& variant : find_variants(*source)) {
         const auto held = [&](const File& file) { return source->has(file.path); };
         if (!std::ranges::all_of(variant.files, held)) continue;
-        found.push_back({variant, model_path(snapshot(commit), variant),
-                         variant.container == Container::gguf ? "" : lacking_file(commit)});
+        found.push_back({variant, commit, model_path(snapshot(commit), variant),
+                         lacking_file(commit, variant)});
       }
     } catch (const ModelError& error) {
       log::debug("Passing over a snapshot: {}", error.what());

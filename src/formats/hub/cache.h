@@ -17,6 +17,7 @@ namespace synod::hub {
 // A model whose weights are all in a snapshot.
 struct CachedModel {
   Variant variant;
+  std::string commit;
   std::filesystem::path path;  // for `open_checkpoint`
   std::string lacks;           // a side file that another client did not download
 };
@@ -34,8 +35,9 @@ class Cache {
   // Whether the file needs no download.
   bool holds(const std::string& commit, const File& file) const;
 
-  // Makes a variant whose files are all held the one in use. Returns its path.
-  std::filesystem::path publish(const std::string& commit, const Variant& variant) const;
+  // Puts a variant whose files are all held into the commit's snapshot. Returns its path.
+  std::filesystem::path add(const std::string& commit, const Variant& variant) const;
+  void set_main(const std::string& commit) const;
 
   // Those of the commit in use come first, then those of earlier ones, newest first.
   std::vector<CachedModel> models() const;
@@ -43,7 +45,7 @@ class Cache {
  private:
   std::filesystem::path snapshot(const std::string& commit) const;
   std::vector<std::string> commits() const;
-  std::string lacking_file(const std::string& commit) const;
+  std::string lacking_file(const std::string& commit, const Variant& variant) const;
   void link(const std::string& commit, const File& file) const;
 
   std::string repository_;

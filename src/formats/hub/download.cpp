@@ -181,6 +181,7 @@ void check_room(const std::string& subject, uint64_t needed, fs::path folder) {
 }  // namespace
 
 void download(const Repository& repository, std::span<const File> files, const Cache& cache) {
+  if (files.empty()) return;
   uint64_t total = 0;
   uint64_t needed = 0;
   for (const File& file : files) {

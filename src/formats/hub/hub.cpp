@@ -45,12 +45,7 @@ std::optional<fs::path> find_whole(std::vector<CachedModel> models, std::string_
   return model->path;
 }
 
-fs::path resolve_offline(const Ref& ref, std::span<const CachedModel> models) {
-  if (const CachedModel* model = pick(models, ref.quant)) {
-    log::warning("{}: the cached copy lacks {}, and HF_HUB_OFFLINE is set.", ref.text(),
-                 model->lacks);
-    return model->path;
-  }
+[[noreturn]] void refuse_offline(const Ref& ref, std::span<const CachedModel> models) {
   std::set<std::string> names;
   for (const CachedModel& model : models) names.insert(model.variant.name);
   std::string others = names.empty() ? "" : " Or name one of those that are there:";
@@ -59,6 +54,30 @@ fs::path resolve_offline(const Ref& ref, std::span<const CachedModel> models) {
       "{}: not found whole in the cache at {}, and HF_HUB_OFFLINE is set. Unset it to download the "
       "model.{}",
       ref.text(), cache_root().string(), others);
+}
+
+// Each blob once, though two files may have the same bytes.
+std::vector<File> missing_files(const Cache& cache, const std::string& commit,
+                                const Variant& variant) {
+  std::vector<File> missing;
+  for (const File& file : variant.files) {
+    const bool twin = std::ranges::count(missing, file.hash, &File::hash) > 0;
+    if (!twin && !cache.holds(commit, file)) missing.push_back(file);
+  }
+  return missing;
+}
+
+// From the model's own commit, so that this is no update. The model may well run without them.
+void add_side_files(const Ref& ref, const Cache& cache, const CachedModel& model) {
+  try {
+    const Repository repository(ref.repository, model.commit);
+    const Variant& variant = repository.choose(model.variant.name);
+    download(repository, missing_files(cache, model.commit, variant), cache);
+    cache.add(model.commit, variant);
+  } catch (const std::runtime_error& error) {
+    log::warning("{}: the cached copy lacks {}, which could not be fetched: {}", ref.text(),
+                 model.lacks, error.what());
+  }
 }
 
 }  // namespace
@@ -80,26 +99,34 @@ std::optional<fs::path> find_cached(const Ref& ref) {
 }
 
 fs::path resolve(const Ref& ref, const Check& check) {
-  const std::vector<CachedModel> models = Cache(ref.repository).models();
+  const Cache cache(ref.repository);
+  const std::vector<CachedModel> models = cache.models();
   if (const auto path = find_whole(models, ref.quant)) return *path;
-  return offline() ? resolve_offline(ref, models) : pull(ref, check);
+  if (const CachedModel* model = pick(models, ref.quant)) {
+    add_side_files(ref, cache, *model);
+    return model->path;
+  }
+  if (offline()) refuse_offline(ref, models);
+  return pull(ref, check);
 }
 
 fs::path pull(const Ref& ref, const Check& check) {
   const Repository repository(ref.repository);
   const Variant& variant = repository.choose(ref.quant);
   const Cache cache(ref.repository);
+  const std::vector<File> missing = missing_files(cache, repository.commit(), variant);
+  if (!missing.empty()) {
+    if (const auto remote = repository.open(variant); check) check(*remote);
+  }
+  if (!has_tokenizer(variant)) {
+    log::warning("{}: has neither tokenizer.json nor tiktoken.model, so it cannot read text.",
+                 ref.text());
+  }
   try {
-    std::vector<File> missing;
-    for (const File& file : variant.files) {
-      const bool twin = std::ranges::count(missing, file.hash, &File::hash) > 0;
-      if (!twin && !cache.holds(repository.commit(), file)) missing.push_back(file);
-    }
-    if (!missing.empty()) {
-      if (const auto remote = repository.open(variant); check) check(*remote);
-      download(repository, missing, cache);
-    }
-    return cache.publish(repository.commit(), variant);
+    download(repository, missing, cache);
+    fs::path path = cache.add(repository.commit(), variant);
+    cache.set_main(repository.commit());
+    return path;
   } catch (const fs::filesystem_error& error) {
     throw Error("{}: cannot write to the model cache: {}. Set HF_HOME to use another folder.",
                 error.path1().string(), error.code().message());

@@ -54,6 +54,16 @@ Json parse_answer(const Page& page) {
   }
 }
 
+std::string newest_commit(const std::string& repository) {
+  const std::string url = fmt::format("{}/api/models/{}/revision/main", endpoint(), repository);
+  const Settings model(parse_answer(get_page(url, repository)), url);
+  const Json* sha = model.find("sha");
+  if (!sha || !sha->is_string() || !is_hex(model.text("sha"), 40)) {
+    unexpected(repository, "a model's description");
+  }
+  return model.text("sha");
+}
+
 }  // namespace
 
 bool is_hex(std::string_view text, size_t digits) {
@@ -64,12 +74,9 @@ std::string file_url(std::string_view repository, std::string_view commit, std::
   return fmt::format("{}/{}/resolve/{}/{}", endpoint(), repository, commit, escape_path(path));
 }
 
-RemoteSource::RemoteSource(std::string repository) : repository_(std::move(repository)) {
-  const std::string url = fmt::format("{}/api/models/{}/revision/main", endpoint(), repository_);
-  const Settings model(parse_answer(get_page(url, repository_)), url);
-  const Json* sha = model.find("sha");
-  if (sha && sha->is_string()) commit_ = model.text("sha");
-  if (!is_hex(commit_, 40)) unexpected(repository_, "a model's description");
+RemoteSource::RemoteSource(std::string repository, std::string commit)
+    : repository_(std::move(repository)),
+      commit_(commit.empty() ? newest_commit(repository_) : std::move(commit)) {
   read_tree();
 }
 

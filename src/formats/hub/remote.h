@@ -14,10 +14,11 @@ bool is_hex(std::string_view text, size_t digits);
 
 std::string file_url(std::string_view repository, std::string_view commit, std::string_view path);
 
-// The newest revision of the main branch. Its files are read by range, and only as far as asked.
+// Its files are read by range, and only as far as asked.
 class RemoteSource : public Source {
  public:
-  explicit RemoteSource(std::string repository);
+  // An empty commit means the newest of the main branch.
+  RemoteSource(std::string repository, std::string commit);
 
   const std::string& commit() const { return commit_; }
   const File& file(std::string_view name) const;

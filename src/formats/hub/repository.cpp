@@ -14,10 +14,10 @@ struct Repository::State {
   std::vector<Variant> variants;
 };
 
-Repository::Repository(std::string name) : state_(std::make_unique<State>()) {
+Repository::Repository(std::string name, std::string commit) : state_(std::make_unique<State>()) {
   const auto ref = parse_ref(name);
   if (!ref || !ref->quant.empty()) throw Error("'{}' is not a repository's owner/name.", name);
-  state_->source = std::make_shared<RemoteSource>(std::move(name));
+  state_->source = std::make_shared<RemoteSource>(std::move(name), std::move(commit));
   const RemoteSource& source = *state_->source;
   state_->variants = find_variants(source);
   if (state_->variants.empty()) {

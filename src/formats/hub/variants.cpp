@@ -51,6 +51,13 @@ bool answers_to(const Variant& variant, const std::string& wanted) {
 
 std::span<const std::string_view> side_files() { return kSideFiles; }
 
+bool has_tokenizer(const Variant& variant) {
+  return variant.container == Container::gguf ||
+         std::ranges::any_of(variant.files, [](const File& file) {
+           return file.path == "tokenizer.json" || file.path == "tiktoken.model";
+         });
+}
+
 std::vector<Variant> find_variants(const Source& source) {
   const std::vector<std::string> names = source.list();
   const std::vector<gguf::NamedModel> models = gguf::group_files(names);

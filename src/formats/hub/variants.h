@@ -12,6 +12,7 @@ namespace synod::hub {
 
 // What Synod reads beside the shards of a safetensors checkpoint.
 std::span<const std::string_view> side_files();
+bool has_tokenizer(const Variant& variant);  // as a file of its own, or inside a GGUF
 
 // Files are given by path alone, side files before weights. A shard that should be there is listed
 // even if it is not.
