@@ -16,5 +16,6 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 
 if(SYNOD_TESTS)
   find_package(GTest REQUIRED)
+  find_package(benchmark REQUIRED)
   enable_testing()
 endif()
