@@ -166,6 +166,15 @@ Json to_json(const Result& result, const Options& options, const Engine& engine,
   return json;
 }
 
+std::string describe(const DeviceLimits& limits) {
+  if (limits.bytes_per_second <= 0) return "its limits are not measured";
+  std::string text =
+      fmt::format("at best {:.1f} GB/s, and {:.0f} G multiply-adds/s in F32",
+                  limits.bytes_per_second / 1e9, limits.f32_multiply_adds_per_second / 1e9);
+  if (limits.int8_multiply_adds_per_second <= 0) return text;
+  return fmt::format("{} or {:.0f} G in 8 bits", text, limits.int8_multiply_adds_per_second / 1e9);
+}
+
 std::string table_row(std::string_view test, std::string_view speed, std::string_view work,
                       std::string_view share) {
   return fmt::format("| {:<16} | {:>19} | {:>25} | {:<26} |\n", test, speed, work, share);
@@ -206,9 +215,7 @@ void bench_command(const Options& options) {
 
   Engine engine(open_model(options.model, engine_options), engine_options);
   const DeviceLimits limits = engine.measure_limits();
-  log::info("Limits of {}: {:.1f} GB/s; {:.0f} G multiply-adds/s in F32, {:.0f} G in 8 bits.",
-            engine.describe_device(), limits.bytes_per_second / 1e9,
-            limits.f32_multiply_adds_per_second / 1e9, limits.int8_multiply_adds_per_second / 1e9);
+  log::info("{}: {}.", engine.describe_device(), describe(limits));
 
   if (!options.json) {
     print(table_row("test", "tokens/s", "work", "share of the limit"));

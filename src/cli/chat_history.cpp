@@ -7,9 +7,6 @@
 namespace synod {
 namespace {
 
-constexpr std::string_view kOpen = "<think>";
-constexpr std::string_view kClose = "</think>";
-
 // Templates put their own line ends around reasoning.
 std::string_view without_outer_line_ends(std::string_view text) {
   while (text.starts_with('\n')) text.remove_prefix(1);
@@ -41,22 +38,22 @@ ChatHistory::Turn ChatHistory::ask(std::string question) const {
             .prompt = tokenizer_.encode(prompt.text, prompt.literal)};
   if (turn.prompt.empty()) throw Error("The chat template gives an empty prompt.");
   const std::string_view ending = generation_prompt(prompt);
-  if (without_outer_line_ends(ending).ends_with(kOpen)) {
-    turn.opening = ending.substr(ending.rfind(kOpen));
+  if (without_outer_line_ends(ending).ends_with(kReasoningStart)) {
+    turn.opening = ending.substr(ending.rfind(kReasoningStart));
   }
-  turn.thinking = template_.text().find(kOpen) != std::string::npos &&
-                  !without_outer_line_ends(ending).ends_with(kClose);
+  turn.thinking = template_.text().find(kReasoningStart) != std::string::npos &&
+                  !without_outer_line_ends(ending).ends_with(kReasoningEnd);
   return turn;
 }
 
 void ChatHistory::record(const Turn& turn, std::string_view reply) {
   Message answer{.role = "assistant"};
-  const bool opens_itself = turn.thinking && reply.starts_with(kOpen);
-  if (opens_itself) reply.remove_prefix(kOpen.size());
+  const bool opens_itself = turn.thinking && reply.starts_with(kReasoningStart);
+  if (opens_itself) reply.remove_prefix(kReasoningStart.size());
   if (opens_itself || !turn.opening.empty()) {
-    const size_t end = reply.find(kClose);  // none if the reply was cut short
+    const size_t end = reply.find(kReasoningEnd);  // none if the reply was cut short
     answer.reasoning = without_outer_line_ends(reply.substr(0, end));
-    reply = end == std::string_view::npos ? "" : reply.substr(end + kClose.size());
+    reply = end == std::string_view::npos ? "" : reply.substr(end + kReasoningEnd.size());
     while (reply.starts_with('\n')) reply.remove_prefix(1);
   }
   answer.content = std::string(reply);

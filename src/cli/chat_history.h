@@ -8,6 +8,9 @@
 
 namespace synod {
 
+inline constexpr std::string_view kReasoningStart = "<think>";
+inline constexpr std::string_view kReasoningEnd = "</think>";
+
 // The turns of a chat at the command line, and the prompts that they make.
 class ChatHistory {
  public:

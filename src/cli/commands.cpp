@@ -12,7 +12,8 @@ const std::vector<Command> kCommands = {
     {"run",
      "Write one reply, or chat in the terminal",
      "Replies to -p, to -f or to piped standard input. With none of them it chats: Ctrl-C stops a "
-     "reply, Ctrl-D or /exit leaves, and /clear starts anew. Alt-Enter, or a backslash before "
+     "reply after the current step (a second one quits), Ctrl-D or /exit leaves, and /clear starts "
+     "anew. Alt-Enter, or a backslash before "
      "Enter, starts another line, and pasted text keeps its lines. A prompt longer than the "
      "context is an error; a reply that fills the context ends with a warning.",
      {Group::prompt, Group::chat_template, Group::sampling, Group::engine, Group::common},

@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "base/log.h"
+#include "cli/chat_history.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
 #include "text/stream_decoder.h"
@@ -32,6 +33,12 @@ class StatusLine {
   bool shown_ = false;
 };
 
+// Some vocabularies class the tags around reasoning as markers, yet the reader needs them.
+bool is_shown(const Tokenizer& tokenizer, Token token) {
+  const std::string_view text = tokenizer.bytes(token);
+  return !tokenizer.is_control(token) || text == kReasoningStart || text == kReasoningEnd;
+}
+
 std::string speed(int64_t tokens, double seconds) {
   return seconds > 0 ? fmt::format(", {:.1f} a second", static_cast<double>(tokens) / seconds) : "";
 }
@@ -52,7 +59,7 @@ void report(const ReplySummary& summary, const Plan& plan) {
 
 std::string ReplyPrinter::reply(std::span<const Token> prompt, const ReplySettings& settings,
                                 std::string_view opening) {
-  StreamDecoder decoder(tokenizer_, {.continues_text = raw_});
+  StreamDecoder decoder(tokenizer_, {.hide_control = false, .continues_text = raw_});
   StatusLine status;
   std::string text;
   const auto show = [&](const std::string& piece) {
@@ -66,7 +73,7 @@ std::string ReplyPrinter::reply(std::span<const Token> prompt, const ReplySettin
     return !interrupted();
   };
   const auto on_token = [&](Token token) {
-    show(decoder.push(token));
+    if (is_shown(tokenizer_, token)) show(decoder.push(token));
     return !interrupted();
   };
 

@@ -32,7 +32,9 @@ struct OpenedModel {
 };
 
 ReplySettings reply_settings(const Options& options, const OpenedModel& model, bool thinking) {
-  return {.sampling = options.sampling_over(default_sampling(*model.checkpoint, thinking)),
+  SamplingSettings sampling = options.sampling_over(default_sampling(*model.checkpoint, thinking));
+  check_logit_bias(sampling, model.plan.vocabulary);
+  return {.sampling = std::move(sampling),
           .max_tokens = options.max_tokens,
           .ignore_eos = options.ignore_eos};
 }
@@ -83,6 +85,22 @@ void reply_once(const Options& options, Conversation start) {
   ReplyPrinter(engine, *model.tokenizer, options.raw).reply(turn.prompt, settings, turn.opening);
 }
 
+// A message that cannot be asked must not end the chat: the model may have taken minutes to load.
+std::optional<ChatHistory::Turn> try_to_ask(const ChatHistory& history, const std::string& message,
+                                            const Plan& plan) {
+  try {
+    ChatHistory::Turn turn = history.ask(message);
+    if (std::ssize(turn.prompt) <= plan.context) return turn;
+    log::warning(
+        "With this message the chat has {} tokens, but the context holds {}. Shorten it, start "
+        "anew with /clear, or leave and raise -c.",
+        turn.prompt.size(), plan.context);
+  } catch (const Error& error) {
+    log::warning("{}", harmless(error.what()));
+  }
+  return std::nullopt;
+}
+
 void chat(const Options& options, Conversation start) {
   const OpenedModel model(options);
   ChatHistory history = start_chat(options, model, std::move(start));
@@ -104,17 +122,11 @@ void chat(const Options& options, Conversation start) {
       continue;
     }
     const InterruptScope stops_the_reply;
-    const ChatHistory::Turn turn = history.ask(*message);
-    if (std::ssize(turn.prompt) > engine.plan().context) {
-      log::warning(
-          "With this message the chat has {} tokens, but the context holds {}. Shorten it, start "
-          "anew with /clear, or leave and raise -c.",
-          turn.prompt.size(), engine.plan().context);
-      continue;
-    }
-    const std::string reply = printer.reply(turn.prompt, settings, turn.opening);
+    const std::optional<ChatHistory::Turn> turn = try_to_ask(history, *message, engine.plan());
+    if (!turn) continue;
+    const std::string reply = printer.reply(turn->prompt, settings, turn->opening);
     // A message that was stopped before any reply is taken back.
-    if (!reply.empty() || !interrupted()) history.record(turn, reply);
+    if (!reply.empty() || !interrupted()) history.record(*turn, reply);
   }
 }
 

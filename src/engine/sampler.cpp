@@ -49,12 +49,7 @@ Sampler::Sampler(SamplingSettings settings, const Tokenizer& tokenizer, int64_t 
       vocabulary_(vocabulary),
       penalties_(settings_, tokenizer),
       random_(settings_.seed ? *settings_.seed : fresh_seed()) {
-  for (const LogitBias& entry : settings_.logit_bias) {
-    if (entry.token < 0 || entry.token >= vocabulary) {
-      throw Error("A logit bias names token {}, but the model's ids run from 0 to {}.", entry.token,
-                  vocabulary - 1);
-    }
-  }
+  check_logit_bias(settings_, vocabulary);
 }
 
 void Sampler::accept(Token token) {

@@ -87,4 +87,13 @@ SamplingSettings default_sampling(const Checkpoint& checkpoint, bool thinking) {
   return settings;
 }
 
+void check_logit_bias(const SamplingSettings& settings, int64_t vocabulary) {
+  for (const LogitBias& entry : settings.logit_bias) {
+    if (entry.token < 0 || entry.token >= vocabulary) {
+      throw Error("A logit bias names token {}, but the model's ids run from 0 to {}.", entry.token,
+                  vocabulary - 1);
+    }
+  }
+}
+
 }  // namespace synod

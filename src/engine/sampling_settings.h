@@ -46,4 +46,7 @@ struct SamplingSettings {
 // depend on whether the model is `thinking`. Throws a ModelError for a value out of range.
 SamplingSettings default_sampling(const Checkpoint& checkpoint, bool thinking);
 
+// Throws an Error for a bias on a token that the model lacks.
+void check_logit_bias(const SamplingSettings& settings, int64_t vocabulary);
+
 }  // namespace synod
