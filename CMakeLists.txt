@@ -21,7 +21,7 @@ synod_module(experts USES ops)
 synod_module(cache USES ops)
 synod_module(models USES formats experts cache)
 synod_module(engine USES models text backends/cpu)
-synod_module(chat USES text jinja)
+synod_module(chat USES engine jinja)
 
 synod_sources(cli_sources src/cli)
 if(cli_sources)
