@@ -168,8 +168,8 @@ class Report:
         )
 
     def add_memory(self, ours: Contender, context: int) -> None:
-        plan = json.loads(capture([ours.program[0], "inspect", str(ours.model), "--json"])[0])
-        needed = size_of(ours.model) + plan["cache_bytes_per_token"] * context
+        facts = json.loads(capture([ours.program[0], "inspect", str(ours.model), "--json"])[0])
+        needed = size_of(ours.model) + facts["plan"]["cache_bytes_per_token"] * context
         sizes = [f"{size / 1e9:.2f}" for size in (ours.peak_bytes, needed)]
         name = " ".join([ours.model.name, *ours.flags])
         self.memory_rows.append([f"`{name}`", *sizes, f"{ours.peak_bytes / needed:.2f}×"])
