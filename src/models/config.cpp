@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include <cmath>
+#include <limits>
 
 namespace synod {
 namespace {
@@ -27,6 +28,14 @@ int Config::bounded(const Name& key, int lowest) const {
   return static_cast<int>(value);
 }
 
+double Config::finite(const Name& key) const {
+  const double value = settings_.number(spelling(key));
+  if (!(std::abs(value) <= std::numeric_limits<float>::max())) {
+    reject(key, "it must be a finite 32-bit number");
+  }
+  return value;
+}
+
 int Config::size(const Name& key, std::optional<int> fallback) const {
   return fallback && !has(key) ? *fallback : bounded(key, 1);
 }
@@ -35,13 +44,13 @@ int Config::count(const Name& key) const { return has(key) ? bounded(key, 0) : 0
 
 double Config::positive(const Name& key, std::optional<double> fallback) const {
   if (fallback && !has(key)) return *fallback;
-  const double value = settings_.number(spelling(key));
-  if (!(value > 0 && std::isfinite(value))) reject(key, "it must be above zero");
+  const double value = finite(key);
+  if (value < std::numeric_limits<float>::min()) reject(key, "it must be above zero");
   return value;
 }
 
 double Config::number(const Name& key, double fallback) const {
-  return has(key) ? settings_.number(spelling(key)) : fallback;
+  return has(key) ? finite(key) : fallback;
 }
 
 bool Config::flag(const Name& key, bool fallback) const {
@@ -62,6 +71,10 @@ void Config::expect(const Name& key, const std::string& value) const {
 
 void Config::expect_flag(const Name& key, bool value) const {
   if (flag(key, value) != value) reject(key, fmt::format("Synod supports only {}", value));
+}
+
+void Config::expect_object(const Name& key) const {
+  if (has(key) && !settings_.find(spelling(key))->is_object()) reject(key, "it must be an object");
 }
 
 void Config::reject(const Name& key, const std::string& why) const {

@@ -38,12 +38,15 @@ class Config {
   // For variations of an architecture that Synod lacks: the key is absent or has this value.
   void expect(const Name& key, const std::string& value) const;
   void expect_flag(const Name& key, bool value) const;
+  // For a group of settings, which would otherwise all seem absent.
+  void expect_object(const Name& key) const;
   // "FILE: KEY is VALUE, but " and then `why`.
   [[noreturn]] void reject(const Name& key, const std::string& why) const;
 
  private:
   const std::string& spelling(const Name& key) const { return gguf_ ? key.gguf : key.vendor; }
   int bounded(const Name& key, int lowest) const;
+  double finite(const Name& key) const;
 
   Settings settings_;
   bool gguf_;

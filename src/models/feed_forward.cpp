@@ -93,6 +93,14 @@ std::unique_ptr<FeedForwardBlock> load_dense_feed_forward(Loader& loader, int la
       load_gated(loader, loader.layer(layer) / Name{"mlp", ""}, "", hidden, width));
 }
 
+void expect_sigmoid_routing(const Config& config) {
+  config.expect({"scoring_func", ""}, "sigmoid");
+  // Absent in GGUF files of DeepSeek-V2, which routes by softmax.
+  if (const Name gating = {"", "expert_gating_func"}; config.pick(2, config.count(gating)) != 2) {
+    config.reject(gating, "Synod supports only sigmoid routing (2)");
+  }
+}
+
 int read_top_k(const Config& config, int choices) {
   const Name key = {"num_experts_per_tok", "expert_used_count"};
   const int top_k = config.size(key);

@@ -23,6 +23,7 @@ struct MixtureSpec {
 
 // Reads how many experts a token uses, and checks that `choices` are enough.
 int read_top_k(const Config& config, int choices);
+void expect_sigmoid_routing(const Config& config);
 
 std::unique_ptr<FeedForwardBlock> load_mixture(Loader& loader, int layer, const MixtureSpec& spec);
 

@@ -8,11 +8,8 @@ namespace synod {
 namespace {
 
 Routing read_routing(const Config& config, int experts, int heads) {
-  config.expect({"scoring_func", ""}, "sigmoid");
+  expect_sigmoid_routing(config);
   config.expect({"topk_method", ""}, "noaux_tc");
-  if (const Name gating = {"", "expert_gating_func"}; config.pick(2, config.count(gating)) != 2) {
-    config.reject(gating, "Synod supports only sigmoid routing (2), not DeepSeek-V2's");
-  }
 
   // Early GGUF files leave out the groups. Only DeepSeek-V3 itself has any, and these sizes.
   const bool deepseek_gguf = config.pick(false, experts == 256 && heads == 128);
@@ -22,6 +19,9 @@ Routing read_routing(const Config& config, int experts, int heads) {
   const int top_groups = config.size(top_groups_key, deepseek_gguf ? 4 : 1);
   if (experts % groups != 0) {
     config.reject(groups_key, fmt::format("it must divide the {} experts", experts));
+  }
+  if (groups > 1 && experts / groups < 2) {
+    config.reject(groups_key, "a group is ranked by its two best experts, so it needs two");
   }
   if (top_groups > groups)
     config.reject(top_groups_key, fmt::format("there are {} groups", groups));

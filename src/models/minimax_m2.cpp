@@ -12,7 +12,7 @@ std::unique_ptr<Model> build_minimax_m2(Loader& loader) {
   const Config& config = loader.config();
   config.expect_flag({"use_qk_norm", ""}, true);
   config.expect({"qk_norm_type", ""}, "per_layer");
-  config.expect({"scoring_func", ""}, "sigmoid");
+  expect_sigmoid_routing(config);
   config.expect_flag({"use_routing_bias", ""}, true);
   const Name kinds = {"attn_type_list", ""};
   if (std::ranges::any_of(config.integers(kinds), [](int64_t kind) { return kind != 1; })) {

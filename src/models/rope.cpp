@@ -14,7 +14,9 @@ class Scaling {
  public:
   explicit Scaling(const Config& config)
       : section_{config.has({"rope_scaling", ""}) ? "rope_scaling" : "rope_parameters",
-                 "rope.scaling"} {}
+                 "rope.scaling"} {
+    config.expect_object({section_.vendor, ""});
+  }
 
   Name operator()(const std::string& vendor, const std::string& gguf = "") const {
     return {vendor.empty() ? "" : section_.vendor + "." + vendor,
@@ -99,13 +101,17 @@ Rope read_rope(Loader& loader, int rotated_dims, const RopeDefaults& defaults) {
 
   const Scaling key(config);
   const Name type_key = key(config.has(key("rope_type")) ? "rope_type" : "type", "type");
-  const std::string type = config.text(type_key, "default");
+  // In GGUF a factor alone means linear scaling, and the oldest files have another key for it.
+  const Name old_factor = {"", "rope.scale_linear"};
+  const Name factor_key = config.has(old_factor) ? old_factor : key("factor", "factor");
+  const std::string type =
+      config.text(type_key, config.has(factor_key) ? config.pick("", "linear") : "default");
   if (type == "yarn") {
     apply_yarn(config, key, theta, defaults.beta_fast, rope);
   } else if (type == config.pick("llama3", "")) {
     apply_llama3(config, key, rope);
   } else if (type == "linear") {
-    const double factor = config.positive(key("factor", "factor"));
+    const double factor = config.positive(factor_key);
     for (float& frequency : rope.frequencies) blend(frequency, 1, factor);
   } else if (type != "default" && type != "none") {
     config.reject(type_key, "the rope scalings that Synod supports are linear, llama3 and yarn");
