@@ -24,12 +24,16 @@ def leave_hole(out: BinaryIO, tensor: layout.Tensor) -> None:
     out.seek(tensor.nbytes, os.SEEK_CUR)
 
 
-def write_sparse_kimi(folder: Path) -> None:
+def write_sparse_kimi(folder: Path, compact: bool = False) -> None:
+    """`compact` gathers the shapes at a shard's start: quick to write and delete, and to read."""
     config = layout.kimi_config(layers=61, dense_layers=1, experts=384, vocab=163840)
     config["text_config"] |= TOKEN_IDS
     config |= TOKEN_IDS
     config |= {"media_placeholder_token_id": 163605, "vision_config": layout.kimi_vision_config()}
     shards = [*layout.kimi_text_shards(config), *layout.kimi_vision_shards()]
+    shards = [layout.as_shipped(shard) for shard in shards]
+    if compact:
+        shards = [sorted(shard, key=lambda tensor: not tensor.integers) for shard in shards]
     layout.write_folder(folder, config, shards, leave_hole)
 
 

@@ -71,7 +71,8 @@ def main() -> None:
     else:
         config = layout.minimax_config(layers, experts, vocab)
         shards = layout.minimax_shards(config)
-    layout.write_folder(args.folder, config, list(shards), RandomData(args.seed).fill)
+    ordered = [layout.as_shipped(shard) for shard in shards]
+    layout.write_folder(args.folder, config, ordered, RandomData(args.seed).fill)
 
 
 if __name__ == "__main__":

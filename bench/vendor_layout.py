@@ -305,9 +305,13 @@ def minimax_shards(config: Config) -> Iterator[Shard]:
     yield tables("", config["vocab_size"], hidden)
 
 
-def write_shard(out: BinaryIO, shard: Shard, fill: Callable[[BinaryIO, Tensor], None]) -> None:
+def as_shipped(shard: Shard) -> Shard:
+    """In the order of the safetensors library: by type, then by name."""
     order = list(ITEM_BYTES)
-    tensors = sorted(shard, key=lambda tensor: (order.index(tensor.dtype), tensor.name))
+    return sorted(shard, key=lambda tensor: (order.index(tensor.dtype), tensor.name))
+
+
+def write_shard(out: BinaryIO, tensors: Shard, fill: Callable[[BinaryIO, Tensor], None]) -> None:
     entries: dict[str, object] = {"__metadata__": {"format": "pt"}}
     end = 0
     for tensor in tensors:
