@@ -84,11 +84,14 @@ def write(case, folder):
 
 
 @functools.cache
-def expected(case):
-    """Token ids, and transformers' logits [positions, vocabulary] for them."""
+def expected(case, key="logits"):
+    """Token ids, and transformers' logits [positions, vocabulary] for them.
+
+    Two models also have the key "dense_q8_0": the logits with their dense weights rounded.
+    """
     name, _ = CASES[case]
     with np.load(FIXTURES / f"{name}.npz") as fixture:
         assert str(fixture["checksum"]) == models.model(name).checksum(), (
             f"the model '{name}' is not the one that its fixture was made from: see docs/testing.md"
         )
-        return fixture["tokens"], fixture["logits"]
+        return fixture["tokens"], fixture[key]

@@ -9,6 +9,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import gguf
 import numpy as np
 import torch
 import transformers
@@ -16,6 +17,7 @@ import transformers
 from . import FIXTURES, folders, models, weights
 
 POSITIONS = 150  # crosses two edges of the cache's 64-row pages
+ALSO_ROUNDED = ["kimi-odd", "deepseek"]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
@@ -32,6 +34,28 @@ def logits(network, tokens):
         return network(torch.tensor([tokens]), use_cache=False).logits[0]
 
 
+def q8_0(values):
+    type_ = gguf.GGMLQuantizationType.Q8_0
+    return gguf.dequantize(gguf.quantize(np.ascontiguousarray(values), type_), type_)
+
+
+def round_dense_weights(twin):
+    """As llama.cpp's tools would: the key half of `kv_b_proj` is rounded after transposing it."""
+    for name, values in twin.tensors.items():
+        if "kv_b_proj" in name:
+            heads = values.reshape(twin.config["num_attention_heads"], -1, values.shape[1])
+            keys, rest = np.split(heads, [twin.config["qk_nope_head_dim"]], axis=1)
+            halves = q8_0(keys.swapaxes(1, 2)).swapaxes(1, 2), q8_0(rest)
+            twin.tensors[name] = np.concatenate(halves, axis=1).reshape(values.shape)
+        elif ("_proj" in name and ".experts." not in name) or "lm_head" in name:
+            twin.tensors[name] = q8_0(values)
+
+
+def twin_logits(twin, tokens):
+    with tempfile.TemporaryDirectory() as folder:
+        return logits(load(twin.write(Path(folder))), tokens.tolist()).numpy()
+
+
 def record_model(name):
     model = models.model(name)
     twin = folders.floats(model)
@@ -40,9 +64,11 @@ def record_model(name):
     high, low = weights.random_bytes(f"{name} tokens", (2, POSITIONS))
     tokens = (high * 256 + low) % model.config["vocab_size"]
     tokens[1:3] = 0, model.config["vocab_size"] - 1
-    with tempfile.TemporaryDirectory() as folder:
-        result = logits(load(twin.write(Path(folder))), tokens.tolist()).numpy()
-    np.savez(FIXTURES / f"{name}.npz", tokens=tokens, logits=result, checksum=model.checksum())
+    results = {"logits": twin_logits(twin, tokens)}
+    if name in ALSO_ROUNDED:
+        round_dense_weights(twin)
+        results["dense_q8_0"] = twin_logits(twin, tokens)
+    np.savez(FIXTURES / f"{name}.npz", tokens=tokens, checksum=model.checksum(), **results)
 
 
 def record_smollm():

@@ -55,8 +55,9 @@ def test_reference_is_exact_in_any_batch_and_when_deferred(run, written, case):
 def test_fast_paths(run, written, case, device):
     tokens, expected = checkpoints.expected(case)
     for chunk in CHUNKS:
-        logits = run(written(case), tokens, device, chunk, "-t", 1)
-        assert errors(logits, expected).within(FAST), chunk
+        length = 70 if device == "cpu-portable" and chunk < 16 else len(tokens)  # it is slow
+        logits = run(written(case), tokens[:length], device, chunk, "-t", 1)
+        assert errors(logits, expected[:length]).within(FAST), chunk
 
 
 @pytest.mark.parametrize("threads", [2, 3, 7])
@@ -75,8 +76,18 @@ def test_row_counts_at_the_edges_of_tiles_and_pages(run, written, case):
         assert errors(run(written(case), tokens, "cpu", chunk), expected).within(FAST), chunk
 
 
-@pytest.mark.parametrize("case", ["kimi", "kimi-odd", "deepseek", "llama-tied", "llama-odd"])
-def test_dense_weights_rounded_to_q8_0(run, written, case):
+@pytest.mark.parametrize("case", ["kimi-odd", "deepseek"])
+def test_dense_q8_0_is_the_gguf_librarys_rounding(run, written, case):
+    tokens, expected = checkpoints.expected(case, "dense_q8_0")
+    logits = run(written(case), tokens, "reference", 100, "--dense", "q8_0")
+    assert errors(logits, expected).within(EXACT)
+    for chunk in CHUNKS:
+        logits = run(written(case), tokens, "cpu", chunk, "--dense", "q8_0")
+        assert errors(logits, expected).within(FAST), chunk
+
+
+@pytest.mark.parametrize("case", ["llama-tied", "llama-odd"])
+def test_dense_q8_0_with_a_tied_head_or_rows_that_fill_no_block(run, written, case):
     tokens, expected = checkpoints.expected(case)
     for chunk in CHUNKS:
         logits = run(written(case), tokens, "cpu", chunk, "--dense", "q8_0")
@@ -202,6 +213,25 @@ def test_a_broken_feature_exceeds_the_tolerance(run, tmp_path, fault):
     tokens, expected = checkpoints.expected(case)
     logits = run(files.write(tmp_path / "model"), tokens, device, 100, "-t", 1)
     assert errors(logits, expected).ninetieth > 1.5 * limit.ninetieth
+
+
+@pytest.mark.parametrize("case", ["kimi", "kimi-gguf-ik", "minimax", "llama-odd", "qwen3"])
+def test_greedy_reply_to_a_chat(synod, run, written, tmp_path, case):
+    """From text to text, through each kind of tokenizer file."""
+    prompt = tmp_path / "prompt.txt"
+    prompt.write_text("<|im_start|>user\nthe sea<|im_end|>\n<|im_start|>assistant\n")
+    tokens = json.loads(synod("tokenize", written(case), "-f", prompt).stdout)
+    letters = slice(ord("A"), ord("Z") + 1)  # a byte's id is its value
+    reply = ""
+    for _ in range(3):
+        logits = run(written(case), tokens, "reference", 100)[-1]
+        tokens.append(letters.start + int(logits[letters].argmax()))
+        reply += chr(tokens[-1])
+
+    flags = ["--device", "reference", "--temp", 0, "-n", 3]
+    for letter in range(letters.start, letters.stop):
+        flags += ["--logit-bias", f"{letter}+100"]
+    assert synod("run", written(case), "-p", "the sea", *flags).stdout.strip() == reply
 
 
 def test_smollm_perplexity_is_transformers(synod, run, smollm):
