@@ -20,6 +20,10 @@ constexpr Origin kFromTools = 1;
 constexpr Origin kFromVariables = 2;
 constexpr Origin kFirstMessage = 4;
 
+// Where clients put an assistant's reasoning. The first is the standard one.
+constexpr std::array<std::string_view, 3> kReasoningKeys = {"reasoning_content", "thinking",
+                                                            "reasoning"};
+
 PromptSpan span_of(Origin origin, TextRange range) {
   if (origin == kFromTools) return {range, PromptSpan::From::tools};
   if (origin == kFromVariables) return {range, PromptSpan::From::variables};
@@ -73,13 +77,10 @@ class MessageWriter {
     const auto keep = [&](std::string_view key, const Value& value) {
       return !value.is(Kind::none) && (typed.find(key) || !was_removed(key, value));
     };
-    for (const auto& [key, value] : members_of(json(message_.sent), keep)) result.set(key, value);
+    const Dict sent = members_of(json(message_.sent), keep);
+    for (const auto& [key, value] : sent) result.set(key, value);
     for (const auto& [key, value] : typed) result.set(key, value);
-    if (!message_.reasoning) return result;
-    result.set("reasoning_content", text(*message_.reasoning));
-    for (const std::string_view key : {"thinking", "reasoning"}) {
-      if (result.find(key)) result.set(key, text(*message_.reasoning));
-    }
+    if (message_.reasoning) write_reasoning(sent, result);
     return result;
   }
 
@@ -89,9 +90,21 @@ class MessageWriter {
     return value ? jinja::from_json(*value, literal_) : nullptr;
   }
 
+  void write_reasoning(const Dict& sent, Dict& result) const {
+    const bool as_sent = std::ranges::any_of(kReasoningKeys, [&](std::string_view key) {
+      const Value* value = sent.find(key);
+      return value && value->is(Kind::string) && value->text().view() == *message_.reasoning;
+    });
+    for (const std::string_view key : kReasoningKeys) {
+      if (key == kReasoningKeys[0] || (!as_sent && sent.find(key))) {
+        result.set(key, text(*message_.reasoning));
+      }
+    }
+  }
+
   // Whether a field that was sent, and whose typed form is now empty, must not show.
   bool was_removed(std::string_view key, const Value& value) const {
-    if (key == "reasoning_content" || key == "thinking" || key == "reasoning") {
+    if (std::ranges::count(kReasoningKeys, key) > 0) {
       return !message_.reasoning && value.is(Kind::string);
     }
     if (key == "tool_calls") return value.truthy();
