@@ -15,7 +15,8 @@ struct Limits {
   size_t steps = 100'000'000;         // a step is an operation, an item, or a few bytes of text
   size_t memory = size_t{512} << 20;  // bytes of values alive at one time
   size_t text = size_t{64} << 20;     // bytes of the output, and of any other string
-  int depth = 2000;                   // tags and expressions in progress, through all macro calls
+  // Tags and expressions in progress, through all macro calls. So many fit in 2 MiB of stack.
+  int depth = 1000;
 };
 
 // Applies limits to this thread's work on values for as long as it lives. Everything below throws

@@ -146,7 +146,7 @@ TEST(Bounds, Recursion) {
            "{{ 'a' | map(*['map'] * 3000) }}",
            "{{ ('{0:' * 5000).format(1) }}",
        }) {
-    EXPECT_THAT(failure(source), HasSubstr("recurses more than 2000 levels")) << source;
+    EXPECT_THAT(failure(source), HasSubstr("recurses more than 1000 levels")) << source;
   }
 }
 
