@@ -20,7 +20,7 @@ synod_module(backends/cpu USES ops PRIVATE hwy::hwy)
 synod_module(experts USES ops)
 synod_module(cache USES ops)
 synod_module(models USES formats experts cache)
-synod_module(engine USES models text backends/cpu)
+synod_module(engine USES models text backends/cpu PRIVATE xgrammar)
 synod_module(chat USES engine jinja)
 
 synod_sources(cli_sources src/cli)

@@ -1,4 +1,4 @@
-# Every library comes from the distribution; scripts/setup installs them.
+# Every library but XGrammar comes from the distribution; scripts/setup installs them.
 
 find_package(Threads REQUIRED)
 find_package(fmt 9 REQUIRED)
@@ -13,6 +13,16 @@ pkg_check_modules(edit REQUIRED IMPORTED_TARGET libedit)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc)
 pkg_check_modules(pcre2 REQUIRED IMPORTED_TARGET libpcre2-8)
 pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
+
+execute_process(
+  COMMAND ${CMAKE_COMMAND} -E env CXX=${CMAKE_CXX_COMPILER}
+          ${CMAKE_SOURCE_DIR}/scripts/build-xgrammar
+  OUTPUT_VARIABLE xgrammar_prefix OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+add_library(xgrammar STATIC IMPORTED)
+set_target_properties(xgrammar PROPERTIES IMPORTED_LOCATION ${xgrammar_prefix}/lib/libxgrammar.a
+                      INTERFACE_INCLUDE_DIRECTORIES ${xgrammar_prefix}/include)
+# Configuring again brings it back when the cache folder has been emptied.
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${xgrammar_prefix}/lib/libxgrammar.a)
 
 if(SYNOD_TESTS)
   find_package(GTest REQUIRED)

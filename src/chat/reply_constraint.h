@@ -18,9 +18,10 @@ class Tokenizer;
 struct ReplyRules {
   enum class Choice { automatic, none, required, named };
 
-  // Null for a raw completion, which has neither reasoning nor calls. Needed only during `compile`.
+  // Null for a raw completion, which has neither reasoning nor calls. It is copied.
   const CallSyntax* syntax = nullptr;
   bool reasoning_open = false;              // whether the prompt ends inside the reasoning
+  bool reasoning_may_open = false;          // whether the model may start by opening it
   std::optional<int64_t> reasoning_budget;  // in tokens
 
   std::vector<SharedJson> tools;  // as in a Conversation
