@@ -1,28 +1,55 @@
 #include "cache/paged_cache.h"
 
+#include <numeric>
+#include <utility>
+
 #include "base/bits.h"
 
 namespace synod {
 
 PagedCache::PagedCache(Backend& backend, std::span<const KvShape> layers, int64_t tokens)
-    : pages_(pages_for(tokens)) {
-  for (const KvShape& shape : layers) layers_.push_back(backend.allocate_pages(shape, pages_));
+    : backend_(backend), holders_(pages_for(tokens)), free_(holders_.size()) {
+  std::iota(free_.rbegin(), free_.rend(), 0);
+  for (const KvShape& shape : layers)
+    layers_.push_back(backend.allocate_pages(shape, free_pages()));
 }
 
 int64_t PagedCache::pages_for(int64_t tokens) { return ceil_div(tokens, kPageRows); }
 
+int32_t PagedCache::take() {
+  SYNOD_CHECK(!free_.empty());
+  const int32_t page = free_.back();
+  free_.pop_back();
+  holders_[page] = 1;
+  return page;
+}
+
+void PagedCache::release(int32_t page) {
+  if (--holders_[page] == 0) free_.push_back(page);
+}
+
 void PagedCache::resize(PageTable& table, int64_t tokens) {
   const int64_t wanted = pages_for(tokens);
-  SYNOD_CHECK(wanted - std::ssize(table) <= free_pages());
-  while (std::ssize(table) > wanted) {
-    returned_.push_back(table.back());
-    table.pop_back();
+  for (; std::ssize(table) > wanted; table.pop_back()) release(table.back());
+  while (std::ssize(table) < wanted) table.push_back(take());
+}
+
+PageTable PagedCache::share(const PageTable& table) {
+  for (const int32_t page : table) ++holders_[page];
+  return table;
+}
+
+int64_t PagedCache::truncate(PageTable& table, int64_t tokens) {
+  resize(table, tokens);
+  if (tokens % kPageRows == 0 || holders_[table.back()] == 1) return tokens;
+  if (free_.empty()) return truncate(table, tokens - tokens % kPageRows);
+  const int32_t shared = std::exchange(table.back(), take());
+  for (const KvPages& layer : layers_) {
+    backend_.copy(layer.address + table.back() * layer.page_bytes,
+                  layer.address + shared * layer.page_bytes, layer.page_bytes);
   }
-  while (std::ssize(table) < wanted && !returned_.empty()) {
-    table.push_back(returned_.back());
-    returned_.pop_back();
-  }
-  while (std::ssize(table) < wanted) table.push_back(untouched_++);
+  release(shared);
+  return tokens;
 }
 
 }  // namespace synod

@@ -10,25 +10,35 @@ namespace synod {
 // The pages that hold one sequence, in order. A page number stands for that page in every layer.
 using PageTable = std::vector<int32_t>;
 
-// The attention cache: one pool of pages for all sequences.
+// The attention cache: one pool of pages for all sequences. Sequences may share full pages, which
+// nothing writes to.
 class PagedCache {
  public:
   // Room for `tokens` in each layer, rounded up to whole pages.
   PagedCache(Backend& backend, std::span<const KvShape> layers, int64_t tokens);
 
+  static int64_t pages_for(int64_t tokens);
+
   std::span<const KvPages> layers() const { return layers_; }
-  int64_t free_pages() const { return pages_ - untouched_ + std::ssize(returned_); }
+  int64_t free_pages() const { return std::ssize(free_); }
 
   // Takes or returns pages so that `table` just holds `tokens`. There must be enough.
   void resize(PageTable& table, int64_t tokens);
-  static int64_t pages_for(int64_t tokens);
+  // A second hold on the same pages. It must be truncated before either is written to.
+  PageTable share(const PageTable& table);
+  // Shortens `table` to `tokens`, and makes a last page that is not full its own. Returns the
+  // tokens kept, which are fewer if that needed a page and none was free.
+  int64_t truncate(PageTable& table, int64_t tokens);
 
  private:
+  int32_t take();
+  void release(int32_t page);
+
+  Backend& backend_;
   std::vector<KvPages> layers_;
-  int64_t pages_;
-  // Returned pages are used first, because the ones from `untouched_` on take up no RAM yet.
-  std::vector<int32_t> returned_;
-  int32_t untouched_ = 0;
+  std::vector<int32_t> holders_;  // for each page
+  // A stack, so that pages that have never been touched, and take up no RAM, are used last.
+  std::vector<int32_t> free_;
 };
 
 }  // namespace synod

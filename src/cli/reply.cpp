@@ -43,13 +43,13 @@ std::string speed(int64_t tokens, double seconds) {
   return seconds > 0 ? fmt::format(", {:.1f} a second", static_cast<double>(tokens) / seconds) : "";
 }
 
-void report(const ReplySummary& summary, const Plan& plan) {
-  if (summary.reason == StopReason::full_context) {
+void report(StopReason reason, const ReplyProgress& summary, const Plan& plan) {
+  if (reason == StopReason::full_context) {
     log::warning("The reply stops here: the context of {} tokens is full. -c sets its size.",
                  plan.context);
   }
   log::info("[{}prompt: {} tokens{}{}; reply: {} tokens{}]",
-            summary.reason == StopReason::cancelled ? "stopped; " : "", summary.prompt_tokens,
+            reason == StopReason::cancelled ? "stopped; " : "", summary.prompt_tokens,
             summary.cached_tokens > 0 ? fmt::format(" after {} cached", summary.cached_tokens) : "",
             speed(summary.prompt_tokens, summary.prompt_seconds), summary.reply_tokens,
             speed(summary.decode_steps, summary.decode_seconds));
@@ -57,8 +57,7 @@ void report(const ReplySummary& summary, const Plan& plan) {
 
 }  // namespace
 
-std::string ReplyPrinter::reply(std::span<const Token> prompt, const ReplySettings& settings,
-                                std::string_view opening) {
+std::string ReplyPrinter::reply(ReplyRequest request, std::string_view opening) {
   StreamDecoder decoder(tokenizer_, {.hide_control = false, .continues_text = raw_});
   StatusLine status;
   std::string text;
@@ -68,19 +67,25 @@ std::string ReplyPrinter::reply(std::span<const Token> prompt, const ReplySettin
     print(piece);
     text += piece;
   };
-  const auto on_prompt = [&](int64_t done) {
-    status.show(fmt::format("Reading the prompt: {} of {} tokens", done, prompt.size()));
-    return !interrupted();
-  };
-  const auto on_token = [&](Token token) {
-    if (is_shown(tokenizer_, token)) show(decoder.push(token));
-    return !interrupted();
-  };
 
-  const ReplySummary summary = generator_.reply(prompt, settings, {on_prompt, on_token});
+  const int64_t prompt_size = std::ssize(request.prompt);
+  const PendingReply pending = scheduler_.submit(std::move(request));
+  ReplyUpdate update;
+  while (!update.stop) {
+    const int64_t read = update.progress.cached_tokens + update.progress.prompt_tokens;
+    if (read < prompt_size) {
+      status.show(fmt::format("Reading the prompt: {} of {} tokens", read, prompt_size));
+    }
+    if (interrupted()) pending->cancel();
+    update = pending->wait(std::chrono::milliseconds(100));
+    for (const ReplyToken& next : update.tokens) {
+      if (is_shown(tokenizer_, next.token)) show(decoder.push(next.token));
+    }
+  }
+  if (update.stop == StopReason::failed) throw Error("{}", update.error);
   show(decoder.finish());
   if (!text.ends_with('\n')) print("\n");
-  report(summary, plan_);
+  report(*update.stop, update.progress, plan_);
   return text;
 }
 

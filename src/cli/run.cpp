@@ -31,10 +31,13 @@ struct OpenedModel {
   std::unique_ptr<Tokenizer> tokenizer;
 };
 
-ReplySettings reply_settings(const Options& options, const OpenedModel& model, bool thinking) {
-  SamplingSettings sampling = options.sampling_over(default_sampling(*model.checkpoint, thinking));
+ReplyRequest request_for(const ChatHistory::Turn& turn, const Options& options,
+                         const OpenedModel& model) {
+  SamplingSettings sampling =
+      options.sampling_over(default_sampling(*model.checkpoint, turn.thinking));
   check_logit_bias(sampling, model.plan.vocabulary);
-  return {.sampling = std::move(sampling),
+  return {.prompt = turn.prompt,
+          .sampling = std::move(sampling),
           .max_tokens = options.max_tokens,
           .ignore_eos = options.ignore_eos};
 }
@@ -79,10 +82,10 @@ void reply_once(const Options& options, Conversation start) {
       options.raw ? ChatHistory::Turn{.prompt = raw_prompt(input, *model.tokenizer)}
                   : start_chat(options, model, std::move(start)).ask(input.text);
   check_fits_context(input.origin, std::ssize(turn.prompt), model.plan);
-  const ReplySettings settings = reply_settings(options, model, turn.thinking);
+  ReplyRequest request = request_for(turn, options, model);
 
   Engine engine(model.checkpoint, model.engine_options);
-  ReplyPrinter(engine, *model.tokenizer, options.raw).reply(turn.prompt, settings, turn.opening);
+  ReplyPrinter(engine, *model.tokenizer, options.raw).reply(std::move(request), turn.opening);
 }
 
 // A message that cannot be asked must not end the chat: the model may have taken minutes to load.
@@ -105,7 +108,7 @@ void chat(const Options& options, Conversation start) {
   const OpenedModel model(options);
   ChatHistory history = start_chat(options, model, std::move(start));
   // A trial turn, so that a bad template or setting shows before the weights load.
-  const ReplySettings settings = reply_settings(options, model, history.ask("Hello").thinking);
+  request_for(history.ask("Hello"), options, model);
   Engine engine(model.checkpoint, model.engine_options);
   ReplyPrinter printer(engine, *model.tokenizer, false);
   LineEditor editor;
@@ -124,7 +127,7 @@ void chat(const Options& options, Conversation start) {
     const InterruptScope stops_the_reply;
     const std::optional<ChatHistory::Turn> turn = try_to_ask(history, *message, engine.plan());
     if (!turn) continue;
-    const std::string reply = printer.reply(turn->prompt, settings, turn->opening);
+    const std::string reply = printer.reply(request_for(*turn, options, model), turn->opening);
     // A message that was stopped before any reply is taken back.
     if (!reply.empty() || !interrupted()) history.record(*turn, reply);
   }

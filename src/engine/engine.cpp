@@ -43,13 +43,13 @@ struct PackedRows {
   }
 };
 
-void announce(const Plan& plan, bool weights_fit) {
+void announce(const Plan& plan) {
   if (plan.dense_as_q8_0) log::info("Rounding the weights outside the routed experts to Q8_0.");
   if (plan.context > plan.trained_context) {
     log::warning("A context of {} tokens is longer than the {} that the model was trained on.",
                  plan.context, plan.trained_context);
   }
-  if (!weights_fit) {
+  if (!plan.weights_fit()) {
     log::warning(
         "The weights take {}, but {} of memory is available. They will be read from disk "
         "as tokens need them, which is slow.",
@@ -71,10 +71,9 @@ struct Engine::State {
         backend(find_device(plan.device).open(pool)),
         store(*backend, plan.dense_as_q8_0, &pool),
         ops(*backend) {
-    const bool weights_fit = plan.expert_bytes + plan.dense_bytes <= plan.ram;
-    announce(plan, weights_fit);
+    announce(plan);
     model = load_model(*checkpoint, store);
-    if (plan.dense_bytes <= plan.ram) store.page_in_weights(weights_fit);
+    if (plan.dense_bytes <= plan.ram) store.page_in_weights(plan.weights_fit());
     cache.emplace(*backend, model->info().layers, plan.context);
   }
 
@@ -108,11 +107,7 @@ void Engine::State::check(std::span<const StepPart> parts) {
     for (const StepPart* earlier = parts.data(); earlier != &part; ++earlier) {
       SYNOD_CHECK(earlier->sequence != part.sequence);
     }
-    for (const Token token : part.tokens) {
-      if (token < 0 || token >= plan.vocabulary) {
-        throw Error("Token {} is not in the model's vocabulary of {}.", token, plan.vocabulary);
-      }
-    }
+    plan.check_tokens(part.tokens);
     const Sequence& target = sequence(part.sequence);
     const int64_t length = target.length + std::ssize(part.tokens);
     if (length > plan.context) {
@@ -155,9 +150,19 @@ int64_t Engine::length(SequenceId sequence) const { return state_->sequence(sequ
 void Engine::truncate(SequenceId sequence, int64_t length) {
   Sequence& target = state_->sequence(sequence);
   SYNOD_CHECK(length >= 0 && length <= target.length);
-  target.length = length;
-  commit(sequence, 0);
+  target.length = state_->cache->truncate(target.pages, length);
+  target.tentative = 0;
 }
+
+SequenceId Engine::fork(SequenceId source, int64_t length) {
+  const SequenceId id = open_sequence();
+  const Sequence& from = state_->sequence(source);
+  state_->sequence(id) = {state_->cache->share(from.pages), from.length};
+  truncate(id, length);
+  return id;
+}
+
+int64_t Engine::free_pages() const { return state_->cache->free_pages(); }
 
 void Engine::commit(SequenceId sequence, int64_t rows) {
   Sequence& target = state_->sequence(sequence);

@@ -46,8 +46,12 @@ class Engine {
   void close_sequence(SequenceId sequence);
   // Its committed tokens.
   int64_t length(SequenceId sequence) const;
-  // Forgets all but its first `length` tokens.
+  // Forgets all but its first `length` tokens. If that ends it inside a page that it shares, it
+  // takes a copy of the page, or with none free ends before the page.
   void truncate(SequenceId sequence, int64_t length);
+  // A new sequence that shares the pages of `source`, truncated to `length`.
+  SequenceId fork(SequenceId source, int64_t length);
+  int64_t free_pages() const;
 
   // Runs at most plan().step_rows rows, from distinct sequences. They are tentative: the
   // sequence's next step replaces those that were not committed. Throws an Error, and changes

@@ -29,6 +29,14 @@ int64_t choose_context(const Plan& plan) {
 
 }  // namespace
 
+void Plan::check_tokens(std::span<const Token> tokens) const {
+  for (const Token token : tokens) {
+    if (token < 0 || token >= vocabulary) {
+      throw Error("Token {} is not in the model's vocabulary of {}.", token, vocabulary);
+    }
+  }
+}
+
 Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options) {
   const Device& device = find_device(options.device);
   if (options.context > kLongestContext) {

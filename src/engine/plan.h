@@ -4,7 +4,10 @@
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
+
+#include "base/token.h"
 
 namespace synod {
 
@@ -47,10 +50,14 @@ struct Plan {
   int step_rows = 0;
   bool dense_as_q8_0 = false;
   uint64_t workspace_bytes = 0;
-  uint64_t ram = 0;  // what the plan may use
-  // False: the weights are read from disk as tokens need them, which works, slowly.
-  bool fits = false;
+  uint64_t ram = 0;   // what the plan may use
+  bool fits = false;  // with the attention cache full
 
+  // Throws an Error for one that is outside the vocabulary.
+  void check_tokens(std::span<const Token> tokens) const;
+
+  // If not, they are read from disk as tokens need them, which works, slowly.
+  bool weights_fit() const { return expert_bytes + dense_bytes <= ram; }
   // With the attention cache full.
   uint64_t memory_bytes() const {
     return expert_bytes + dense_bytes + workspace_bytes + cache_bytes_per_token * context;

@@ -43,6 +43,8 @@ struct ReplyProgress {
   int64_t decode_steps = 0;  // the first token of a reply needs none
   double prompt_seconds = 0;
   double decode_seconds = 0;
+
+  bool operator==(const ReplyProgress&) const = default;
 };
 
 struct ReplyUpdate {

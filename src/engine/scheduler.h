@@ -11,7 +11,7 @@ namespace synod {
 
 class Tokenizer;
 
-// A prompt that leaves no room for a reply.
+// A prompt that is longer than the context.
 class ContextOverflow : public Error {
  public:
   ContextOverflow(int64_t prompt, int64_t limit)

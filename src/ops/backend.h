@@ -37,6 +37,7 @@ class Backend {
 
   // `from` may be reused as soon as this returns.
   virtual void upload(Address to, std::span<const std::byte> from) = 0;
+  virtual void copy(Address to, Address from, size_t bytes) = 0;
   virtual void enqueue(const Operation& operation) = 0;
   // Waits for all queued work.
   virtual void download(std::span<std::byte> to, Address from) = 0;

@@ -23,6 +23,10 @@ void DeferredBackend::upload(Address to, std::span<const std::byte> from) {
   });
 }
 
+void DeferredBackend::copy(Address to, Address from, size_t bytes) {
+  queue_.emplace_back([=, this] { ReferenceBackend::copy(to, from, bytes); });
+}
+
 void DeferredBackend::enqueue(const Operation& operation) {
   queue_.emplace_back([this, operation] { ReferenceBackend::enqueue(operation); });
 }

@@ -15,6 +15,7 @@ class DeferredBackend : public ReferenceBackend {
   Address allocate(size_t bytes) override;
   void release(Address address) override;
   void upload(Address to, std::span<const std::byte> from) override;
+  void copy(Address to, Address from, size_t bytes) override;
   void enqueue(const Operation& operation) override;
   void download(std::span<std::byte> to, Address from) override;
 

@@ -27,6 +27,10 @@ void HostBackend::upload(Address to, std::span<const std::byte> from) {
   std::copy(from.begin(), from.end(), reinterpret_cast<std::byte*>(to));
 }
 
+void HostBackend::copy(Address to, Address from, size_t bytes) {
+  std::copy_n(reinterpret_cast<const std::byte*>(from), bytes, reinterpret_cast<std::byte*>(to));
+}
+
 void HostBackend::download(std::span<std::byte> to, Address from) {
   std::copy_n(reinterpret_cast<const std::byte*>(from), to.size(), to.begin());
 }

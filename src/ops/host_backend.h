@@ -16,6 +16,7 @@ class HostBackend : public Backend {
   void release(Address address) override;
   Weight load(std::span<const quant::Matrix> matrices) override;
   void upload(Address to, std::span<const std::byte> from) override;
+  void copy(Address to, Address from, size_t bytes) override;
   void download(std::span<std::byte> to, Address from) override;
 
  private:

@@ -148,7 +148,8 @@ void run(const op::Route& op) {
 }  // namespace reference
 
 KvPages ReferenceBackend::allocate_pages(const KvShape& shape, int64_t pages) {
-  return {allocate(pages * kPageRows * shape.numbers() * sizeof(float)), shape};
+  const size_t page_bytes = kPageRows * shape.numbers() * sizeof(float);
+  return {allocate(pages * page_bytes), shape, page_bytes};
 }
 
 void ReferenceBackend::enqueue(const Operation& operation) {

@@ -60,6 +60,7 @@ struct KvShape {
 struct KvPages {
   Address address = 0;
   KvShape shape;
+  size_t page_bytes = 0;
 };
 
 // Where each row of a step stands. Position p of row r's sequence lies in page

@@ -9,12 +9,8 @@
 #include <cstdlib>
 
 #include "backends/cpu/cpu_backend.h"
-#include "base/json.h"
+#include "engine/tiny_model.h"
 #include "experts/experts.h"
-#include "formats/checkpoint.h"
-#include "support/random_weights.h"
-
-#include <nlohmann/json.hpp>
 
 namespace {
 
@@ -37,70 +33,7 @@ namespace {
 
 using ::testing::HasSubstr;
 using ::testing::ThrowsMessage;
-
-constexpr int64_t kVocabulary = 50;
-
-// A two-layer Qwen3-MoE in memory.
-class TinyCheckpoint : public Checkpoint {
- public:
-  TinyCheckpoint() {
-    add("model.embed_tokens", {kVocabulary, 32});
-    add("model.norm", {32});
-    add("lm_head", {kVocabulary, 32});
-    for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
-      for (const char* norm : {"input_layernorm", "post_attention_layernorm"})
-        add(layer + norm, {32});
-      for (const char* norm : {"self_attn.q_norm", "self_attn.k_norm"}) add(layer + norm, {16});
-      for (const char* part : {"q", "k", "v", "o"})
-        add(layer + "self_attn." + part + "_proj", {32, 32});
-      add(layer + "mlp.gate", {3, 32});
-      for (const char* expert : {"0", "1", "2"}) {
-        for (const char* part : {".gate_proj", ".up_proj", ".down_proj"}) {
-          add(layer + "mlp.experts." + expert + part, {32, 32});
-        }
-      }
-    }
-  }
-
-  Container container() const override { return Container::safetensors; }
-  const std::string& location() const override { return settings_.origin(); }
-  std::string architecture() const override { return "qwen3_moe"; }
-  const Settings& metadata() const override { return settings_; }
-  const Settings& settings() const override { return settings_; }
-  std::span<const StoredTensor> tensors() const override { return tensors_; }
-  std::optional<std::filesystem::path> side_file(std::string_view) const override { return {}; }
-  Totals totals() const override { return {}; }
-
-  const StoredTensor* find(std::string_view name) const override {
-    const auto found = std::ranges::find(tensors_, name, &StoredTensor::name);
-    return found == tensors_.end() ? nullptr : &*found;
-  }
-
- private:
-  void add(const std::string& name, const std::vector<int64_t>& shape) {
-    tensors_.push_back(
-        {.name = name + ".weight",
-         .shape = shape,
-         .matrix = random_.matrix(quant::kF32, shape.size() > 1 ? shape[0] : 1, shape.back())});
-  }
-
-  Settings settings_{parse_json(R"({"num_hidden_layers": 2, "hidden_size": 32, "rms_norm_eps": 1e-6,
-      "num_attention_heads": 2, "max_position_embeddings": 100000, "num_experts": 3,
-      "num_experts_per_tok": 2, "moe_intermediate_size": 32})",
-                                "tiny"),
-                     "tiny"};
-  testing::RandomWeights random_;
-  std::vector<StoredTensor> tensors_;
-};
-
-Engine open(const EngineOptions& options) { return {std::make_shared<TinyCheckpoint>(), options}; }
-
-std::vector<Token> tokens(int count, int seed) {
-  std::mt19937 random(seed);
-  std::vector<Token> result(count);
-  for (Token& token : result) token = static_cast<Token>(random() % kVocabulary);
-  return result;
-}
+using namespace tiny;
 
 // The logits of every row.
 std::vector<float> run(Engine& engine, SequenceId sequence, std::span<const Token> rows) {
@@ -155,6 +88,28 @@ TEST_P(OnDevice, RowsThatWereNotCommittedLeaveNoTrace) {
   engine.step({{{sequence, draft}}});
   EXPECT_EQ(engine.length(sequence), 62);
   expect_same(run(engine, sequence, std::span(kept).subspan(62)), alone(kept, 18));
+}
+
+TEST_P(OnDevice, AForkAndItsSourceGoTheirOwnWays) {
+  Engine engine = open({.device = GetParam(), .context = 320});
+  const std::vector<Token> a = tokens(150, 1);
+  std::vector<Token> b = tokens(120, 2);
+  std::copy_n(a.begin(), 100, b.begin());
+  const SequenceId source = engine.open_sequence();
+  run(engine, source, std::span(a).first(140));
+  const SequenceId fork = engine.fork(source, 100);
+  EXPECT_EQ(engine.free_pages(), 1);
+  expect_same(run(engine, fork, std::span(b).last(20)), alone(b, 20));
+  expect_same(run(engine, source, std::span(a).last(10)), alone(a, 10));
+
+  engine.truncate(source, 30);  // inside the page that both hold
+  run(engine, source, tokens(30, 3));
+  engine.truncate(fork, 110);
+  expect_same(run(engine, fork, std::span(b).last(10)), alone(b, 10));
+
+  run(engine, source, tokens(100, 4));
+  ASSERT_EQ(engine.free_pages(), 0);
+  EXPECT_EQ(engine.length(engine.fork(fork, 100)), 64);
 }
 
 TEST(Engine, AFullContextIsAnErrorThatChangesNothing) {

@@ -23,7 +23,8 @@ class CpuBackend : public HostBackend {
   DeviceLimits measure_limits() override { return cpu::measure_limits(pool_, isa_); }
 
   KvPages allocate_pages(const KvShape& shape, int64_t pages) override {
-    return {allocate(pages * PageLayout(shape).page_stride * sizeof(uint16_t)), shape};
+    const size_t page_bytes = PageLayout(shape).page_stride * sizeof(uint16_t);
+    return {allocate(pages * page_bytes), shape, page_bytes};
   }
 
   void enqueue(const Operation& operation) override {

@@ -1,0 +1,150 @@
+#include "engine/job.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <utility>
+
+#include "cache/paged_cache.h"
+#include "engine/scheduler.h"
+#include "text/tokenizer.h"
+
+namespace synod {
+namespace {
+
+SamplingSettings sampling_of(const ReplyRequest& request, std::span<const Token> stop_tokens,
+                             int64_t vocabulary) {
+  SamplingSettings settings = request.sampling;
+  for (const Token token : stop_tokens) {
+    // A tokenizer may know ids that the model lacks.
+    if (!request.ignore_eos || token >= vocabulary) continue;
+    settings.logit_bias.push_back({token, -std::numeric_limits<float>::infinity()});
+  }
+  return settings;
+}
+
+std::vector<Token> checked_prompt(std::vector<Token> prompt, const Plan& plan) {
+  if (prompt.empty()) throw Error("The prompt has no tokens.");
+  if (std::ssize(prompt) > plan.context) throw ContextOverflow(std::ssize(prompt), plan.context);
+  plan.check_tokens(prompt);
+  return prompt;
+}
+
+std::vector<ScoredToken> log_softmax(std::span<const float> logits) {
+  const float peak = std::ranges::max(logits);
+  double total = 0;
+  for (const float logit : logits) total += std::exp(logit - peak);
+  const auto shift = static_cast<float>(peak + std::log(total));
+  std::vector<ScoredToken> scored(logits.size());
+  for (Token token = 0; token < std::ssize(logits); ++token) {
+    scored[token] = {token, logits[token] - shift};
+  }
+  return scored;
+}
+
+}  // namespace
+
+Job::Job(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan)
+    : request_(std::move(request)),
+      stop_tokens_(tokenizer.special().stop),
+      context_(plan.context),
+      tokens_(checked_prompt(std::move(request_.prompt), plan)),
+      prompt_size_(std::ssize(tokens_)),
+      sampler_(sampling_of(request_, stop_tokens_, plan.vocabulary), tokenizer, plan.vocabulary) {
+  for (const Token token : tokens_) sampler_.accept(token);
+}
+
+int64_t Job::pages() const { return PagedCache::pages_for(std::ssize(tokens_)); }
+
+int64_t Job::start(PrefixPool& pool) {
+  // The last token is always read, for its logits.
+  entry_ = &pool.lease(
+      std::span(tokens_).first(started_ || request_.reuse_cache ? tokens_.size() - 1 : 0));
+  if (!std::exchange(started_, true)) progress_.cached_tokens = std::ssize(entry_->tokens);
+  return std::ssize(entry_->tokens);
+}
+
+void Job::suspend(PrefixPool& pool) {
+  if (entry_) pool.give_back(*std::exchange(entry_, nullptr));
+}
+
+void Job::end(StopReason reason, std::string error) {
+  if (ended()) return;
+  news_.stop = reason;
+  news_.error = std::move(error);
+}
+
+void Job::publish() {
+  const bool changed = progress_ != news_.progress;
+  if (!changed && !ended()) return;
+  news_.progress = progress_;
+  stream_->publish({std::exchange(news_.tokens, {}), progress_, news_.stop, news_.error});
+}
+
+StepPart Job::next_part(int64_t rows) const {
+  return {entry_->sequence, std::span(tokens_).subspan(entry_->tokens.size(), rows),
+          rows == unread() ? 1 : 0};
+}
+
+int64_t Job::new_pages(int64_t rows) const {
+  const int64_t held = std::ssize(entry_->tokens);
+  return PagedCache::pages_for(held + rows) - PagedCache::pages_for(held);
+}
+
+void Job::prepare_constraint() {
+  try {
+    request_.constraint->prepare();
+  } catch (...) {
+    constraint_failure_ = std::current_exception();
+  }
+}
+
+void Job::advance(const StepPart& part, std::span<float> logits, double seconds) {
+  entry_->tokens.insert(entry_->tokens.end(), part.tokens.begin(), part.tokens.end());
+  if (progress_.reply_tokens == 0) {
+    progress_.prompt_tokens =
+        std::max(progress_.prompt_tokens, std::ssize(entry_->tokens) - progress_.cached_tokens);
+    progress_.prompt_seconds += seconds;
+  } else {
+    progress_.decode_steps += part.logit_rows;
+    progress_.decode_seconds += seconds;
+  }
+
+  if (logits.empty()) return;
+  if (request_.max_tokens == 0) return end(StopReason::max_tokens);
+  try {
+    take(choose(logits));
+  } catch (const std::exception& error) {
+    end(StopReason::failed, error.what());
+  }
+}
+
+ReplyToken Job::choose(std::span<float> logits) {
+  if (constraint_failure_) std::rethrow_exception(constraint_failure_);
+  std::vector<ScoredToken> scored;
+  if (request_.top_logprobs) scored = log_softmax(logits);
+  if (request_.constraint) request_.constraint->apply(logits);
+  const Token token = sampler_.sample(logits);
+  if (!request_.top_logprobs) return {{token}};
+
+  // The sampler has refused a NaN by now, but a constraint may have hidden one from it.
+  ReplyToken chosen = {scored[token]};
+  if (std::isnan(chosen.logprob)) throw Error("The model's logits are not numbers.");
+  chosen.likeliest.resize(std::min<size_t>(*request_.top_logprobs, scored.size()));
+  std::ranges::partial_sort_copy(scored, chosen.likeliest, [](const auto& a, const auto& b) {
+    return std::pair(b.logprob, a.token) < std::pair(a.logprob, b.token);
+  });
+  return chosen;
+}
+
+void Job::take(ReplyToken token) {
+  if (std::ranges::count(stop_tokens_, token.token) > 0) return end(StopReason::end_of_reply);
+  sampler_.accept(token.token);
+  if (request_.constraint) request_.constraint->accept(token.token);
+  tokens_.push_back(token.token);
+  news_.tokens.push_back(std::move(token));
+  if (++progress_.reply_tokens == request_.max_tokens) end(StopReason::max_tokens);
+  if (std::ssize(tokens_) > context_) end(StopReason::full_context);
+}
+
+}  // namespace synod

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "engine/prefix_pool.h"
+#include "engine/reply.h"
+#include "engine/sampler.h"
+
+namespace synod {
+
+// One reply on its way through the scheduler. It survives losing its pages: its tokens are then
+// read again, and it goes on as if nothing had happened.
+class Job {
+ public:
+  // Throws an Error for a request that the model cannot take.
+  Job(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan);
+
+  const std::shared_ptr<ReplyStream>& stream() const { return stream_; }
+  const ReplyProgress& progress() const { return progress_; }
+  int64_t prompt_size() const { return prompt_size_; }
+  bool ended() const { return news_.stop.has_value(); }
+  // What it holds once all its tokens so far have been read.
+  int64_t pages() const;
+
+  // Returns how many tokens it found cached.
+  int64_t start(PrefixPool& pool);
+  // Its tokens stay cached for as long as the pool can keep them.
+  void suspend(PrefixPool& pool);
+  // The first reason counts.
+  void end(StopReason reason, std::string error = {});
+  // Tells the waiting side what has happened since it was last told.
+  void publish();
+
+  // The rest is for a job that has been started.
+  int64_t unread() const { return std::ssize(tokens_) - std::ssize(entry_->tokens); }
+  bool decoding() const { return unread() == 1 && progress_.reply_tokens > 0; }
+  StepPart next_part(int64_t rows) const;
+  int64_t new_pages(int64_t rows) const;
+
+  bool constrained() const { return request_.constraint != nullptr; }
+  // For the step that will give logits. Runs beside it, and does not throw.
+  void prepare_constraint();
+  // Takes in a step that ran `part` in `seconds`, and chooses a token from its logits, if any.
+  void advance(const StepPart& part, std::span<float> logits, double seconds);
+
+ private:
+  ReplyToken choose(std::span<float> logits);
+  void take(ReplyToken token);
+
+  ReplyRequest request_;
+  std::span<const Token> stop_tokens_;
+  int64_t context_;
+  std::vector<Token> tokens_;  // the prompt's, then the reply's
+  int64_t prompt_size_;
+  Sampler sampler_;
+  std::shared_ptr<ReplyStream> stream_ = std::make_shared<ReplyStream>();
+  PrefixPool::Entry* entry_ = nullptr;
+  ReplyProgress progress_;
+  ReplyUpdate news_;  // tokens not yet published, and the progress that last was
+  std::exception_ptr constraint_failure_;
+  bool started_ = false;
+};
+
+}  // namespace synod
