@@ -1,8 +1,6 @@
 #include "cli/chat_history.h"
 
 #include "base/error.h"
-#include "base/log.h"
-#include "cli/output.h"
 
 namespace synod {
 namespace {
@@ -32,9 +30,9 @@ ChatHistory::Turn ChatHistory::ask(std::string question) const {
   Conversation next = conversation_;
   next.messages.push_back({.role = "user", .content = question});
   const Prompt prompt = template_.render(next);
-  if (log::enabled(log::Level::debug)) log::debug("Prompt:\n{}", harmless(prompt.text));
 
   Turn turn{.question = std::move(question),
+            .text = prompt.text,
             .prompt = tokenizer_.encode(prompt.text, prompt.literal)};
   if (turn.prompt.empty()) throw Error("The chat template gives an empty prompt.");
   const std::string_view ending = generation_prompt(prompt);

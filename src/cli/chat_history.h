@@ -19,6 +19,7 @@ class ChatHistory {
 
   struct Turn {
     std::string question;
+    std::string text;  // of the prompt
     std::vector<Token> prompt;
     std::string opening;    // the tag, if the prompt leaves the model inside its reasoning
     bool thinking = false;  // whether the reply may begin with reasoning

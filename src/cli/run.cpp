@@ -75,12 +75,16 @@ std::vector<Token> raw_prompt(const Input& input, const Tokenizer& tokenizer) {
   return tokens;
 }
 
+void log_prompt(const ChatHistory::Turn& turn) { log::debug("Prompt:\n{}", harmless(turn.text)); }
+
 void reply_once(const Options& options, Conversation start) {
   const Input input = read_prompt(options);
   const OpenedModel model(options);
   const ChatHistory::Turn turn =
-      options.raw ? ChatHistory::Turn{.prompt = raw_prompt(input, *model.tokenizer)}
-                  : start_chat(options, model, std::move(start)).ask(input.text);
+      options.raw
+          ? ChatHistory::Turn{.text = input.text, .prompt = raw_prompt(input, *model.tokenizer)}
+          : start_chat(options, model, std::move(start)).ask(input.text);
+  log_prompt(turn);
   check_fits_context(input.origin, std::ssize(turn.prompt), model.plan);
   ReplyRequest request = request_for(turn, options, model);
 
@@ -93,6 +97,7 @@ std::optional<ChatHistory::Turn> try_to_ask(const ChatHistory& history, const st
                                             const Plan& plan) {
   try {
     ChatHistory::Turn turn = history.ask(message);
+    log_prompt(turn);
     if (std::ssize(turn.prompt) <= plan.context) return turn;
     log::warning(
         "With this message the chat has {} tokens, but the context holds {}. Shorten it, start "
