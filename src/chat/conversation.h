@@ -56,4 +56,8 @@ struct Conversation {
 // request. Throws an Error that starts with the field, such as "messages[2].content".
 Conversation read_openai_conversation(const Json& request);
 
+// For ToolCall::arguments. Clients send back whatever a model wrote, so text that is no JSON object
+// is kept, not refused.
+SharedJson parse_past_arguments(const std::string& text);
+
 }  // namespace synod

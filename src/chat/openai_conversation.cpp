@@ -74,6 +74,7 @@ class Field {
 
 ContentPart read_part(const Field& field) {
   if (field.is_string()) return {.text = field.text()};
+  if (field["type"].text() == "refusal") return {.text = field["refusal"].text()};
   ContentPart part{.type = field["type"].text(), .sent = field.object()};
   part.text = part.type == "text" ? field["text"].text() : field["text"].optional_text();
   return part;
@@ -88,21 +89,10 @@ Message::Content read_content(const Field& field) {
   return parts;
 }
 
-// Clients send back whatever a model wrote, so text that is no JSON object is kept, not refused.
 SharedJson read_arguments(const Field& field) {
   if (field.is_object()) return field.object();
   if (field.present() && !field.is_string()) field.refuse("an object, or its JSON as a string");
-  const std::string text = field.optional_text().value_or("");
-  if (text.find_first_not_of(" \t\r\n") == std::string::npos) {
-    return std::make_shared<const Json>(Json::object());
-  }
-  Json parsed;
-  try {
-    parsed = parse_json(text, "arguments");
-  } catch (const Error&) {
-    parsed = nullptr;
-  }
-  return std::make_shared<const Json>(parsed.is_object() ? std::move(parsed) : Json(text));
+  return parse_past_arguments(field.optional_text().value_or(""));
 }
 
 ToolCall read_call(const Field& field) {
@@ -113,12 +103,30 @@ ToolCall read_call(const Field& field) {
           .sent = field.object()};
 }
 
-std::optional<std::string> read_reasoning(const Field& message) {
-  if (auto standard = message["reasoning_content"].optional_text()) return standard;
-  for (const char* other_name : {"thinking", "reasoning"}) {
-    if (const Field field = message[other_name]; field.is_string()) return field.text();
+// OpenRouter's and MiniMax's form: pieces of the text, or of a summary, or encrypted ones.
+std::string join_reasoning_details(const Field& details) {
+  std::string text;
+  std::string summary;
+  if (!details.is_array()) return text;
+  for (const Field& piece : details.items()) {
+    if (!piece.is_object()) continue;
+    if (piece["text"].is_string()) text += piece["text"].text();
+    if (piece["summary"].is_string()) summary += piece["summary"].text();
   }
-  return std::nullopt;
+  return text.empty() ? summary : text;
+}
+
+// Some clients fill one of its names with an empty string, and put the reasoning under another.
+std::optional<std::string> read_reasoning(const Field& message) {
+  std::optional<std::string> found = message["reasoning_content"].optional_text();
+  for (const char* other_name : {"thinking", "reasoning"}) {
+    const Field field = message[other_name];
+    if (field.is_string() && (!found || found->empty())) found = field.text();
+  }
+  if (found && !found->empty()) return found;
+  std::string details = join_reasoning_details(message["reasoning_details"]);
+  if (!details.empty()) found = std::move(details);
+  return found;
 }
 
 Message read_message(const Field& field) {
@@ -155,6 +163,19 @@ void read_variables(const Field& field, Conversation& conversation) {
 }
 
 }  // namespace
+
+SharedJson parse_past_arguments(const std::string& text) {
+  if (text.find_first_not_of(" \t\r\n") == std::string::npos) {
+    return std::make_shared<const Json>(Json::object());
+  }
+  Json parsed;
+  try {
+    parsed = parse_json(text, "arguments");
+  } catch (const Error&) {
+    parsed = nullptr;
+  }
+  return std::make_shared<const Json>(parsed.is_object() ? std::move(parsed) : Json(text));
+}
 
 Conversation read_openai_conversation(const Json& request) {
   const Field root(request);
