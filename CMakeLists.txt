@@ -26,7 +26,7 @@ synod_module(chat USES engine jinja)
 synod_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(synod ${cli_sources})
-  target_link_libraries(synod PRIVATE synod_engine synod_chat CLI11::CLI11 PkgConfig::edit)
+  target_link_libraries(synod PRIVATE synod_engine synod_chat PkgConfig::edit)
   target_compile_definitions(synod PRIVATE SYNOD_VERSION="${PROJECT_VERSION}")
 endif()
 
