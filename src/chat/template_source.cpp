@@ -126,6 +126,7 @@ TemplateSource choose(Found found, std::string_view location, const fs::path& ov
   TemplateSource source{.special_tokens = std::move(found.special_tokens)};
   if (!override_file.empty()) {
     source.standard = {override_file.string(), read_text_file(override_file)};
+    if (source.standard.text.empty()) throw Error("{}: the file is empty.", source.standard.name);
     return source;
   }
   source.standard = found.templates["default"];

@@ -271,3 +271,9 @@ def test_a_missing_or_broken_template_is_named(render, tmp_path, config, words):
     folder = write_folder(tmp_path / "model", {"tokenizer_config.json": config})
     message = render(folder, HELLO, status=1).stderr
     assert all(word in message for word in words), message
+
+
+def test_an_empty_template_file_is_refused(render, model, tmp_path):
+    template = tmp_path / "empty.jinja"
+    template.touch()
+    assert f"{template}: the file is empty" in render(model, HELLO, template, status=1).stderr
