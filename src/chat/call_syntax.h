@@ -9,7 +9,8 @@
 
 namespace synod {
 
-// Arguments as one element each: a string as it is, and any other value as JSON.
+// Arguments as one element each: a string as it is, and any other value as JSON. See
+// tagged_value.h for how one is told from the other.
 struct TaggedArguments {
   std::string before_name;  // <parameter name="
   std::string after_name;   // ">

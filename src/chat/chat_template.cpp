@@ -55,4 +55,6 @@ const std::string& ChatTemplate::text(bool with_tools) const {
   return with_tools && source.with_tools ? source.with_tools->text : source.standard.text;
 }
 
+const TemplateSource& ChatTemplate::source() const { return compiled_->source; }
+
 }  // namespace synod

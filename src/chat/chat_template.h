@@ -53,6 +53,7 @@ class ChatTemplate {
 
   // The Jinja text that renders a conversation with or without tools.
   const std::string& text(bool with_tools = false) const;
+  const TemplateSource& source() const;
 
  private:
   struct Compiled;

@@ -8,8 +8,8 @@
 namespace synod {
 
 // Reads one reply, in time linear in its length, and never throws over what a model wrote. However
-// the text is cut into pieces, the events join to the same reply. White space between markers and
-// the reasoning or text is layout, and is dropped.
+// the text is cut into pieces, the events join to the same reply. The line ends that the template
+// puts around reasoning and calls are dropped, and so is text that is only white space.
 class ReplyParser {
  public:
   virtual ~ReplyParser() = default;
