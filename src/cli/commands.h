@@ -31,5 +31,6 @@ void bench_command(const Options& options);
 void tokenize_command(const Options& options);
 void debug_logits_command(const Options& options);
 void debug_render_command(const Options& options);
+void debug_parse_command(const Options& options);
 
 }  // namespace synod

@@ -242,6 +242,19 @@ const std::vector<Option> kOptions = {
     {Group::debug_render, {"--request"}, "FILE",
      "The body of an OpenAI chat request.",
      set_text<&Options::file>, true},
+    {Group::debug_render, {"--no-dialect"}, "",
+     "Give the template the request as it is, as transformers does.",
+     set_switch<&Options::no_dialect>},
+
+    {Group::debug_parse, {"--case"}, "FILE",
+     "A JSON object with a model's output: see docs/dialects.md.",
+     set_text<&Options::file>, true},
+    {Group::debug_parse, {"--chunk"}, "N",
+     "Bytes fed to the parser at a time. Default: all.",
+     set_positive<&Options::chunk>},
+    {Group::debug_parse, {"--every-split"}, "",
+     "Also feed the output in two pieces, cut at each offset in turn, and fail if a result differs.",
+     set_switch<&Options::every_split>},
 };
 // clang-format on
 

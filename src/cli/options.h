@@ -46,6 +46,8 @@ struct Options {
 
   std::string output;
   int chunk = 0;
+  bool no_dialect = false;
+  bool every_split = false;
 
   EngineOptions engine_options() const;
   SamplingSettings sampling_over(SamplingSettings defaults) const;
@@ -63,6 +65,7 @@ enum class Group {
   tokenize,
   debug_logits,
   debug_render,
+  debug_parse,
 };
 
 struct Option {

@@ -1,4 +1,4 @@
-"""Chat templates through `synod debug render`, byte for byte against transformers."""
+"""Chat templates through `synod debug render --no-dialect`, byte for byte against transformers."""
 
 import copy
 import json
@@ -90,7 +90,8 @@ def render(synod, tmp_path):
         file = tmp_path / "request.json"
         file.write_text(json.dumps(request))
         override = ["--chat-template-file", template] if template else []
-        return synod("debug", "render", model, "--request", file, *override, status=status)
+        arguments = [model, "--no-dialect", "--request", file, *override]
+        return synod("debug", "render", *arguments, status=status)
 
     return run
 
