@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "engine/grammar/char_set.h"
+
+namespace synod::grammar {
+
+using Rule = int;
+
+// One element of an alternative: a terminal, or a rule that may repeat.
+struct Symbol {
+  Symbol(Rule id) : rule(id) {}  // NOLINT(google-explicit-constructor)
+  static Symbol text(std::string_view utf8);
+  static Symbol optional_text(std::string_view utf8);
+  static Symbol one_of(const CharSet& chars);
+  static Symbol repeat(Rule id, int64_t least, std::optional<int64_t> most);
+
+  Rule rule;  // negative for a terminal
+  std::string terminal;
+  int64_t least = 1;
+  std::optional<int64_t> most = 1;
+};
+
+using Sequence = std::vector<Symbol>;
+
+// A context-free grammar under construction. A rule matches nothing until it gets an alternative.
+class RuleSet {
+ public:
+  Rule add();
+  Rule add(Sequence only);
+  void add_to(Rule rule, Sequence alternative);
+  size_t size() const { return rules_.size(); }
+
+  // In XGrammar's EBNF, without the alternatives that can never be finished, so that no text leads
+  // to a dead end. Nothing if that leaves the root none.
+  std::optional<std::string> print(Rule root) const;
+
+ private:
+  std::vector<bool> finishable() const;
+
+  std::vector<std::vector<Sequence>> rules_;
+};
+
+}  // namespace synod::grammar
