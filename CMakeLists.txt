@@ -22,11 +22,21 @@ synod_module(cache USES ops)
 synod_module(models USES formats experts cache)
 synod_module(engine USES models text backends/cpu PRIVATE xgrammar)
 synod_module(chat USES engine jinja)
+synod_module(server USES chat PRIVATE Boost::headers OpenSSL::Crypto)
+
+# The chat page is part of the program.
+file(GLOB_RECURSE web_files CONFIGURE_DEPENDS web/*)
+add_custom_command(OUTPUT web_files.cpp DEPENDS cmake/embed.cmake ${web_files} VERBATIM
+  COMMAND ${CMAKE_COMMAND} -DFOLDER=${CMAKE_SOURCE_DIR}/web -DOUTPUT=web_files.cpp
+          -P ${CMAKE_SOURCE_DIR}/cmake/embed.cmake)
+target_sources(synod_server PRIVATE web_files.cpp)
+set_source_files_properties(src/server/status_routes.cpp PROPERTIES
+  COMPILE_DEFINITIONS SYNOD_VERSION="${PROJECT_VERSION}")
 
 synod_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(synod ${cli_sources})
-  target_link_libraries(synod PRIVATE synod_engine synod_chat PkgConfig::edit)
+  target_link_libraries(synod PRIVATE synod_server PkgConfig::edit)
   target_compile_definitions(synod PRIVATE SYNOD_VERSION="${PROJECT_VERSION}")
 endif()
 

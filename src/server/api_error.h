@@ -47,5 +47,7 @@ class ApiError : public Error {
 
 // {"error": {"message", "type", "param", "code"}}. Paths of no API get it too.
 Json openai_error(const ApiError& error);
+// The same with llama-server's types, and the status as its code.
+Json llama_error(const ApiError& error);
 
 }  // namespace synod

@@ -49,6 +49,5 @@ Router all_routes();
 
 void add_llama_routes(Router& router);
 void add_status_routes(Router& router);
-void add_page_routes(Router& router);
 
 }  // namespace synod

@@ -1,0 +1,117 @@
+#include "server/exchange.h"
+
+#include <nlohmann/json.hpp>
+
+#include <charconv>
+
+#include "server/api_error.h"
+
+namespace synod {
+
+std::string percent_decode(std::string_view text) {
+  std::string result;
+  for (size_t at = 0; at < text.size(); ++at) {
+    uint8_t byte = 0;
+    const char* digits = text.data() + at + 1;
+    if (text[at] == '%' && at + 2 < text.size() &&
+        std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2) {
+      result += static_cast<char>(byte);
+      at += 2;
+    } else {
+      result += text[at];
+    }
+  }
+  return result;
+}
+
+std::optional<std::string_view> HttpRequest::header(std::string_view lower_case_name) const {
+  for (const auto& [name, value] : headers) {
+    if (name == lower_case_name) return value;
+  }
+  return std::nullopt;
+}
+
+std::optional<std::string> HttpRequest::parameter(std::string_view name) const {
+  for (size_t begin = 0; begin < query.size();) {
+    const size_t end = std::min(query.find('&', begin), query.size());
+    std::string pair = query.substr(begin, end - begin);
+    std::replace(pair.begin(), pair.end(), '+', ' ');
+    const size_t equals = pair.find('=');
+    if (percent_decode(pair.substr(0, equals)) == name) {
+      return equals == std::string::npos ? "" : percent_decode(pair.substr(equals + 1));
+    }
+    begin = end + 1;
+  }
+  return std::nullopt;
+}
+
+Exchange::Exchange(HttpRequest request, Responder& responder)
+    : request_(std::move(request)), responder_(responder) {}
+
+const Json& Exchange::json() {
+  if (json_) return *json_;
+  Json value;
+  try {
+    value = parse_json(request_.body, "The request's body");
+  } catch (const Error& error) {
+    throw ApiError(ApiError::Kind::invalid_request, error.what());
+  }
+  if (!value.is_object()) {
+    throw ApiError(ApiError::Kind::invalid_request, "The request's body must be a JSON object.");
+  }
+  json_ = std::make_shared<const Json>(std::move(value));
+  return *json_;
+}
+
+void Exchange::add_header(std::string name, std::string value) {
+  headers_.emplace_back(std::move(name), std::move(value));
+}
+
+void Exchange::respond(int status, std::string_view content_type, std::string_view body) {
+  SYNOD_CHECK(status_ == 0);
+  status_ = status;
+  if (!content_type.empty()) add_header("Content-Type", std::string(content_type));
+  responder_.send_whole(status, headers_, body);
+}
+
+void Exchange::respond_json(const Json& body, int status) {
+  respond(status, "application/json; charset=utf-8", json_text(body));
+}
+
+void Exchange::begin_events() {
+  SYNOD_CHECK(status_ == 0);
+  status_ = 200;
+  streaming_ = true;
+  add_header("Content-Type", "text/event-stream; charset=utf-8");
+  add_header("X-Accel-Buffering", "no");  // or nginx would hold the events back
+  responder_.begin_stream(headers_);
+  last_write_ = Clock::now();
+}
+
+void Exchange::send_event(std::string_view name, const Json& data) {
+  send_event_text(name, json_text(data));
+}
+
+void Exchange::send_event_text(std::string_view name, std::string_view data) {
+  send_part(name.empty() ? fmt::format("data: {}\n\n", data)
+                         : fmt::format("event: {}\ndata: {}\n\n", name, data));
+}
+
+void Exchange::send_comment(std::string_view text) { send_part(fmt::format(": {}\n\n", text)); }
+
+void Exchange::send_part(std::string_view part) {
+  SYNOD_CHECK(streaming_);
+  responder_.send_part(part);
+  last_write_ = Clock::now();
+}
+
+void Exchange::note(std::string_view text) {
+  notes_ += "; ";
+  notes_ += text;
+}
+
+std::string json_text(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace synod

@@ -1,0 +1,192 @@
+// The routes that describe the server: its health, models, properties, slots and metrics.
+#include <nlohmann/json.hpp>
+
+#include <ctime>
+
+#include "formats/checkpoint.h"
+#include "server/llama_routes.h"
+#include "server/model_pool.h"
+#include "server/service.h"
+
+namespace synod {
+namespace {
+
+using Kind = ApiError::Kind;
+
+constexpr std::string_view kModelsPath = "/v1/models/";
+
+const std::time_t kStarted = std::time(nullptr);
+
+// The loaded model, or else the default.
+const PoolStatus::Model& current_model(const PoolStatus& status) {
+  const auto loaded = std::ranges::find_if(status.models, &PoolStatus::Model::loaded);
+  return loaded != status.models.end() ? *loaded : status.models.front();
+}
+
+int64_t context_of(const PoolStatus::Model& model) {
+  return model.opened ? model.opened->plan().context : model.config->engine.context;
+}
+
+void health(Exchange& exchange, Service& service) {
+  service.models().throw_if_stopping();
+  if (std::ranges::any_of(service.models().status().models, &PoolStatus::Model::loading)) {
+    throw ApiError(Kind::unavailable, "Loading model");
+  }
+  exchange.respond_json({{"status", "ok"}});
+}
+
+// With the fields of OpenAI's shape, Anthropic's and llama-server's.
+Json model_json(const PoolStatus::Model& model) {
+  std::tm time{};
+  std::array<char, 32> date{};
+  std::strftime(date.data(), date.size(), "%Y-%m-%dT%H:%M:%SZ", gmtime_r(&kStarted, &time));
+  const char* state = model.loaded ? "loaded" : model.loading ? "loading" : "unloaded";
+  Json result = {{"id", model.config->name},
+                 {"object", "model"},
+                 {"type", "model"},
+                 {"display_name", model.config->name},
+                 {"aliases", model.config->aliases},
+                 {"created", kStarted},
+                 {"created_at", date.data()},
+                 {"owned_by", "synod"},
+                 {"status", {{"value", state}, {"failed", model.failed}}},
+                 {"meta", nullptr}};
+  if (model.opened) {
+    const Plan& plan = model.opened->plan();
+    result["meta"] = {{"n_ctx", plan.context},      {"n_ctx_train", plan.trained_context},
+                      {"n_vocab", plan.vocabulary}, {"n_embd", plan.hidden},
+                      {"n_params", plan.weights},   {"size", plan.expert_bytes + plan.dense_bytes}};
+    result["max_model_len"] = plan.context;
+  }
+  return result;
+}
+
+void list_models(Exchange& exchange, Service& service) {
+  const PoolStatus status = service.models().status();
+  Json data = Json::array();
+  for (const PoolStatus::Model& model : status.models) data.push_back(model_json(model));
+  exchange.respond_json({{"object", "list"},
+                         {"data", std::move(data)},
+                         {"has_more", false},
+                         {"first_id", status.models.front().config->name},
+                         {"last_id", status.models.back().config->name}});
+}
+
+void show_model(Exchange& exchange, Service& service) {
+  const std::string name = percent_decode(exchange.request().path.substr(kModelsPath.size()));
+  const ModelConfig* config = &service.models().open(name)->config();
+  const PoolStatus status = service.models().status();
+  exchange.respond_json(
+      model_json(*std::ranges::find(status.models, config, &PoolStatus::Model::config)));
+}
+
+void props(Exchange& exchange, Service& service) {
+  const SharedModel model =
+      service.models().open(exchange.request().parameter("model").value_or(""));
+  const ModelConfig& config = model->config();
+  const Tokenizer& tokenizer = model->tokenizer();
+  const auto spelling = [&](std::optional<Token> token) {
+    return token ? tokenizer.bytes(*token) : "";
+  };
+  const ChatFormat* format = model->can_chat() ? &model->format() : nullptr;
+  const bool tools = format && format->supports_tools();
+  exchange.respond_json(
+      {{"default_generation_settings",
+        {{"n_ctx", model->plan().context},
+         {"params", settings_json(model->usual_sampling(), config.max_tokens, config.ignore_eos)}}},
+       {"total_slots", config.scheduler.most_running},
+       {"model_alias", config.name},
+       {"model_path", model->checkpoint()->location()},
+       {"modalities", {{"vision", false}, {"audio", false}}},
+       {"chat_template", format ? format->chat_template().text() : ""},
+       {"chat_template_caps",
+        {{"supports_tools", tools},
+         {"supports_tool_calls", tools},
+         {"supports_reasoning", format && format->supports_reasoning()}}},
+       {"dialect", format ? Json(format->dialect()) : Json()},
+       {"bos_token", spelling(tokenizer.special().bos)},
+       {"eos_token", spelling(tokenizer.special().eos)},
+       {"endpoint_slots", true},
+       {"endpoint_metrics", true},
+       {"build_info", "synod " SYNOD_VERSION}});
+}
+
+// Replies share one pool, so a slot is only a place among those that run at once.
+void slots(Exchange& exchange, Service& service) {
+  const PoolStatus status = service.models().status();
+  const PoolStatus::Model& model = current_model(status);
+  const auto& running = status.scheduler.running;
+  const int64_t count = model.config->scheduler.most_running;
+  if (exchange.request().parameter("fail_on_no_slot") && std::ssize(running) >= count) {
+    throw ApiError(Kind::unavailable, "No slot is available.");
+  }
+  Json result = Json::array();
+  for (int64_t id = 0; id < count; ++id) {
+    const bool busy = id < std::ssize(running);
+    Json slot = {
+        {"id", id}, {"n_ctx", context_of(model)}, {"speculative", false}, {"is_processing", busy}};
+    if (busy) {
+      const ReplyProgress& progress = running[id].progress;
+      slot["id_task"] = running[id].id;
+      slot["n_prompt_tokens"] = running[id].prompt_size;
+      slot["n_prompt_tokens_processed"] = progress.prompt_tokens;
+      slot["n_prompt_tokens_cache"] = progress.cached_tokens;
+      slot["next_token"] =
+          Json::array({Json{{"has_next_token", true}, {"n_decoded", progress.reply_tokens}}});
+    }
+    result.push_back(std::move(slot));
+  }
+  exchange.respond_json(result);
+}
+
+void slot_action(Exchange&, Service&) {
+  throw ApiError(Kind::not_implemented,
+                 "Slots cannot be saved, restored or erased. Prompts are cached in memory by their "
+                 "prefix, whichever slot read them.");
+}
+
+void metrics(Exchange& exchange, Service& service) {
+  const PoolStatus status = service.models().status();
+  const SchedulerStatus& scheduler = status.scheduler;
+  const ReplyProgress& totals = scheduler.totals;
+  std::string text;
+  const auto add = [&](std::string_view name, std::string_view help, auto value) {
+    text += fmt::format("# HELP {0} {1}\n# TYPE {0} {2}\n{0} {3}\n", name, help,
+                        name.ends_with("_total") ? "counter" : "gauge", value);
+  };
+  const auto ratio = [](int64_t count, double whole) { return whole > 0 ? count / whole : 0; };
+  add("llamacpp:prompt_tokens_total", "Prompt tokens read.", totals.prompt_tokens);
+  add("llamacpp:prompt_seconds_total", "Time spent on them.", totals.prompt_seconds);
+  add("llamacpp:tokens_predicted_total", "Tokens generated.", totals.reply_tokens);
+  add("llamacpp:tokens_predicted_seconds_total", "Time spent on them.", totals.decode_seconds);
+  add("llamacpp:n_decode_total", "Steps of the model.", scheduler.steps);
+  add("llamacpp:prompt_tokens_seconds", "Prompt tokens a second, since the start.",
+      ratio(totals.prompt_tokens, totals.prompt_seconds));
+  add("llamacpp:predicted_tokens_seconds", "Generated tokens a second, since the start.",
+      ratio(totals.decode_steps, totals.decode_seconds));
+  add("llamacpp:requests_processing", "Requests that are running.", scheduler.running.size());
+  add("llamacpp:requests_deferred", "Requests that wait.", scheduler.waiting + status.waiting);
+  add("llamacpp:kv_cache_tokens", "Tokens in the attention cache.", scheduler.cache_tokens);
+  add("llamacpp:kv_cache_usage_ratio", "The share of the attention cache in use.",
+      ratio(scheduler.cache_tokens, static_cast<double>(context_of(current_model(status)))));
+  add("synod:cached_tokens_total", "Prompt tokens found in the cache.", totals.cached_tokens);
+  add("synod:preemptions_total", "Replies set aside for lack of cache.", scheduler.preemptions);
+  add("synod:model_loads_total", "Times that a model was loaded.", status.loads);
+  exchange.respond(200, "text/plain; version=0.0.4; charset=utf-8", text);
+}
+
+}  // namespace
+
+void add_status_routes(Router& router) {
+  router.add({"GET", "/health", health, kLlamaErrors, false});
+  router.add({"GET", "/v1/health", health, kLlamaErrors, false});
+  router.add({"GET", "/models", list_models});
+  router.add({"GET", "/v1/models", list_models});
+  router.add({"GET", fmt::format("{}*", kModelsPath), show_model});
+  router.add({"GET", "/props", props, kLlamaErrors});
+  router.add({"GET", "/slots", slots, kLlamaErrors});
+  router.add({"POST", "/slots/*", slot_action, kLlamaErrors});
+  router.add({"GET", "/metrics", metrics, kLlamaErrors});
+}
+
+}  // namespace synod
