@@ -59,7 +59,7 @@ ApiError ApiError::overflow(int64_t prompt_tokens, int64_t context) {
   // Clients look for the first sentence's opening words to know that they should compact.
   ApiError error(Kind::context_overflow,
                  fmt::format("This model's maximum context length is {} tokens, but the prompt has "
-                             "{}, which leaves no room for a reply. Shorten it, or raise -c.",
+                             "{}. Shorten it, or raise -c.",
                              context, prompt_tokens));
   error.prompt_tokens = prompt_tokens;
   error.context = context;

@@ -19,11 +19,11 @@ void answer_preflight(Exchange& exchange, Service&) {
   exchange.respond(204, "", "");
 }
 
-const Route kPreflight = {.method = "OPTIONS", .handler = answer_preflight};
+const HttpRoute kPreflight = {.method = "OPTIONS", .handler = answer_preflight};
 
 }  // namespace
 
-const Route& Dispatcher::admit(Exchange& exchange) const {
+const HttpRoute& Dispatcher::admit(Exchange& exchange) const {
   const HttpRequest& request = exchange.request();
   guard_.check_host(request);
   guard_.check_origin(request);
@@ -31,12 +31,12 @@ const Route& Dispatcher::admit(Exchange& exchange) const {
     exchange.add_header("Access-Control-Allow-Origin", std::string(*origin));
   }
   if (request.method == kPreflight.method) return kPreflight;
-  const Route& route = router_.find(request);
+  const HttpRoute& route = router_.find(request);
   if (route.needs_key) guard_.check_key(request);
   return route;
 }
 
-void Dispatcher::answer(const Route& route, Exchange& exchange) const {
+void Dispatcher::answer(const HttpRoute& route, Exchange& exchange) const {
   try {
     route.handler(exchange, service_);
   } catch (const ClientGone&) {

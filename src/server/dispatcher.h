@@ -13,9 +13,9 @@ class Dispatcher {
       : guard_(std::move(guard)), router_(std::move(router)), service_(service) {}
 
   // Judges a request by its headers, before its body is read. Throws an ApiError.
-  const Route& admit(Exchange& exchange) const;
+  const HttpRoute& admit(Exchange& exchange) const;
   // These two throw only ClientGone.
-  void answer(const Route& route, Exchange& exchange) const;
+  void answer(const HttpRoute& route, Exchange& exchange) const;
   void refuse(Exchange& exchange, const ApiError& error) const;
 
  private:

@@ -26,7 +26,7 @@ struct TextBias {
   float bias = 0;
 };
 
-struct Job {
+struct ApiJob {
   std::string model;  // any name: an unknown one gets the default model
   // The defaults are the model's, so these are changes to them.
   std::vector<std::function<void(SamplingSettings&)>> sampling_changes;
@@ -48,7 +48,7 @@ struct ToolChoice {
   std::string field = "tool_choice";  // where the request had the name, for errors
 };
 
-struct ChatJob : Job {
+struct ChatJob : ApiJob {
   Conversation conversation;
   ToolChoice tool_choice;
   bool parallel_calls = true;
@@ -62,7 +62,7 @@ struct ChatJob : Job {
 // Special tokens in the texts are recognised. If it starts with text, it gets the model's BOS.
 using RawPrompt = std::vector<std::variant<std::string, Token>>;
 
-struct RawJob : Job {
+struct RawJob : ApiJob {
   RawPrompt prompt;
 };
 

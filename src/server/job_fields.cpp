@@ -19,7 +19,7 @@ constexpr int64_t kLastToken = std::numeric_limits<Token>::max();
 constexpr float kBan = -std::numeric_limits<float>::infinity();
 
 template <class T, class Value>
-void change(Job& job, T S::*member, Value value) {
+void change(ApiJob& job, T S::*member, Value value) {
   job.sampling_changes.emplace_back([member, value](S& settings) { settings.*member = value; });
 }
 
@@ -38,7 +38,7 @@ std::vector<std::string> read_strings(const Field& field) {
   return result;
 }
 
-void read_sampling(const Field& request, Job& job) {
+void read_sampling(const Field& request, ApiJob& job) {
   const auto number = [&](const Field& field, float S::*member, double least, double most) {
     if (field) change(job, member, static_cast<float>(field.number(least, most)));
   };
@@ -76,7 +76,7 @@ float read_bias(const Field& field) {
   return bias <= -100 ? kBan : static_cast<float>(bias);
 }
 
-void read_logit_bias(const Field& field, Job& job) {
+void read_logit_bias(const Field& field, ApiJob& job) {
   if (!field) return;
   std::vector<LogitBias> biases;
   if (field.is_object()) {
@@ -109,7 +109,7 @@ void read_logit_bias(const Field& field, Job& job) {
   });
 }
 
-void read_format(const Field& request, Job& job) {
+void read_format(const Field& request, ApiJob& job) {
   const Field schema = request["json_schema"];
   const std::string grammar = request["grammar"].text_or("");
   if (schema && !grammar.empty()) schema.fail("give either this or a grammar, not both.");
@@ -119,7 +119,7 @@ void read_format(const Field& request, Job& job) {
 
 }  // namespace
 
-void read_job_fields(const Field& request, Job& job) {
+void read_job_fields(const Field& request, ApiJob& job) {
   job.model = request["model"].text_or("");
   read_sampling(request, job);
   read_logit_bias(request["logit_bias"], job);

@@ -12,7 +12,7 @@ namespace synod {
 // `logit_bias` (a map or pairs); `stop` or `stop_sequences`; the first of `max_completion_tokens`,
 // `max_output_tokens`, `max_tokens` and `n_predict` (-1 is no limit); `ignore_eos`, `cache_prompt`,
 // `return_progress`, `n_probs`, `grammar` and `json_schema`.
-void read_job_fields(const Field& request, Job& job);
+void read_job_fields(const Field& request, ApiJob& job);
 
 // The same, and `chat_template_kwargs`, `enable_thinking`, `thinking_budget_tokens` or
 // `reasoning_budget`, and `continue_final_message`. Call it once `job.conversation` is set.

@@ -3,22 +3,22 @@
 namespace synod {
 namespace {
 
-std::string_view stem(const Route& route) {
+std::string_view stem(const HttpRoute& route) {
   std::string_view path = route.path;
   if (path.ends_with('*')) path.remove_suffix(1);
   return path;
 }
 
-bool has_path(const Route& route, std::string_view path) {
+bool has_path(const HttpRoute& route, std::string_view path) {
   if (path.size() > 1 && path.ends_with('/')) path.remove_suffix(1);
   return route.path.ends_with('*') ? path.starts_with(stem(route)) : path == route.path;
 }
 
 }  // namespace
 
-const Route& Router::find(const HttpRequest& request) const {
+const HttpRoute& Router::find(const HttpRequest& request) const {
   const std::string method = request.method == "HEAD" ? "GET" : request.method;
-  for (const Route& route : routes_) {
+  for (const HttpRoute& route : routes_) {
     if (route.method == method && has_path(route, request.path)) return route;
   }
   const std::string allowed = methods(request);
@@ -32,7 +32,7 @@ const Route& Router::find(const HttpRequest& request) const {
 ErrorShape Router::error_shape(const HttpRequest& request) const {
   ErrorShape shape;
   size_t longest = 0;
-  for (const Route& route : routes_) {
+  for (const HttpRoute& route : routes_) {
     if (stem(route).size() > longest && request.path.starts_with(stem(route))) {
       longest = stem(route).size();
       shape = route.errors;
@@ -43,7 +43,7 @@ ErrorShape Router::error_shape(const HttpRequest& request) const {
 
 std::string Router::methods(const HttpRequest& request) const {
   std::string result;
-  for (const Route& route : routes_) {
+  for (const HttpRoute& route : routes_) {
     if (!has_path(route, request.path)) continue;
     if (!result.empty()) result += ", ";
     result += route.method == "GET" ? "GET, HEAD" : route.method;

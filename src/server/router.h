@@ -21,7 +21,7 @@ struct ErrorShape {
   std::string_view event;
 };
 
-struct Route {
+struct HttpRoute {
   std::string method;  // GET answers HEAD too
   std::string path;    // a "*" at its end stands for any text
   std::function<void(Exchange&, Service&)> handler;
@@ -31,17 +31,17 @@ struct Route {
 
 class Router {
  public:
-  void add(Route route) { routes_.push_back(std::move(route)); }
+  void add(HttpRoute route) { routes_.push_back(std::move(route)); }
 
   // Throws an ApiError if there is none.
-  const Route& find(const HttpRequest& request) const;
+  const HttpRoute& find(const HttpRequest& request) const;
   // That of the route whose path is the longest to start the request's.
   ErrorShape error_shape(const HttpRequest& request) const;
   // "GET, HEAD"
   std::string methods(const HttpRequest& request) const;
 
  private:
-  std::vector<Route> routes_;
+  std::vector<HttpRoute> routes_;
 };
 
 // Each API is its own files, a declaration here and a line in routes.cpp.

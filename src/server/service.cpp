@@ -63,13 +63,14 @@ ReplyRules::Choice rule_for(ToolChoice::Mode mode) {
   return ReplyRules::Choice::automatic;
 }
 
-ReplyRules content_rules(const Job& job) {
+ReplyRules content_rules(const ApiJob& job) {
   ReplyRules rules{.content_schema = job.format.schema, .content_gbnf = job.format.gbnf};
   if (!job.format.field.empty()) rules.content_field = job.format.field;
   return rules;
 }
 
-SamplingSettings sampling_for(const OpenedModel& model, const Job& job, SamplingSettings settings) {
+SamplingSettings sampling_for(const OpenedModel& model, const ApiJob& job,
+                              SamplingSettings settings) {
   for (const auto& change : job.sampling_changes) change(settings);
   for (const auto& [text, bias] : job.text_biases) {
     for (const Token token : model.encode_literal(text))
@@ -83,10 +84,10 @@ SamplingSettings sampling_for(const OpenedModel& model, const Job& job, Sampling
   return settings;
 }
 
-ReplyRequest make_request(const OpenedModel& model, const Job& job, std::vector<Token> prompt,
+ReplyRequest make_request(const OpenedModel& model, const ApiJob& job, std::vector<Token> prompt,
                           SamplingSettings defaults, const ReplyRules& rules) {
   if (prompt.empty()) throw ApiError::invalid("prompt", "it has no tokens.");
-  if (std::ssize(prompt) >= model.plan().context) {
+  if (std::ssize(prompt) > model.plan().context) {
     throw ApiError::overflow(std::ssize(prompt), model.plan().context);
   }
   const ModelConfig& config = model.config();

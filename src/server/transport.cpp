@@ -138,7 +138,7 @@ class Transport::Connection : public Responder {
 
   void dispatch(Parser& parser, Exchange& exchange) {
     const Dispatcher& dispatcher = transport_.dispatcher_;
-    const Route* route = nullptr;
+    const HttpRoute* route = nullptr;
     try {
       keep_alive_ = admitted_ && parser.is_done() && parser.keep_alive();
       route = &dispatcher.admit(exchange);
