@@ -169,9 +169,12 @@ void tokenize(Exchange& exchange, Service& service) {
   if (!request["parse_special"].flag_or(true)) {
     RawPrompt encoded;
     for (const auto& part : content) {
-      const auto* text = std::get_if<std::string>(&part);
-      encoded.push_back(text ? "" : part);  // whether it starts with text decides on the BOS
-      if (text) std::ranges::copy(model->encode_literal(*text), std::back_inserter(encoded));
+      if (const auto* text = std::get_if<std::string>(&part)) {
+        encoded.emplace_back("");  // only a prompt that starts with text gets a BOS
+        for (const Token token : model->encode_literal(*text)) encoded.emplace_back(token);
+      } else {
+        encoded.push_back(part);
+      }
     }
     content = std::move(encoded);
   }
