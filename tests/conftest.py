@@ -1,10 +1,13 @@
 """Fixtures for the tests that run the built program."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
 
 import pytest
+
+from serving import Server
 
 ROOT = Path(__file__).resolve().parent.parent
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -45,6 +48,13 @@ def synod():
     if not path.is_file():
         pytest.fail(f"{path} is missing: run scripts/build")
     return Synod(path)
+
+
+@pytest.fixture
+def serve(synod):
+    """Starts `synod serve` with the given arguments, until the test ends: see serving.py."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **options: stack.enter_context(Server(synod, *args, **options))
 
 
 @pytest.fixture(scope="session")

@@ -118,6 +118,7 @@ std::unique_ptr<Generation> Service::start(ChatJob job, Exchange& exchange) {
   const PreparedChat chat = prepare(*model, job);
   rules.syntax = &chat.syntax;
   rules.reasoning_open = chat.reasoning_open;
+  rules.reasoning_may_open = chat.reasoning_may_open;
   rules.earlier_calls = chat.earlier_calls;
 
   ReplyRequest request =
