@@ -6,7 +6,7 @@ import { find } from "./dom.js";
 import { Library } from "./library.js";
 import { announce, notify } from "./notices.js";
 import { Reply } from "./reply.js";
-import { checkServer, chosenModel, isServerReady } from "./server_status.js";
+import { checkServer, chosenModel } from "./server_status.js";
 import { requestSettings, setUpSettings } from "./settings.js";
 import { Sidebar } from "./sidebar.js";
 import { TextBox, isComposing } from "./text_box.js";
@@ -113,8 +113,7 @@ async function answer(conversation, parent) {
   draw();
   announce(reply.message.error ?? "The reply has ended.");
   // After a dialog for the key was dismissed, looking again would bring it straight back.
-  const { error } = reply.message;
-  if (error ? isServerReady() : !isServerReady()) checkServer();
+  if (reply.failure?.status !== 401) checkServer();
 }
 
 function send() {

@@ -23,6 +23,8 @@ function requestMessages(history, system) {
 export class Reply {
   /** @type {Progress | null} how much of the prompt has been read */
   progress = null;
+  /** @type {import("./api.js").ApiError | null} */
+  failure = null;
   #controller = new AbortController();
   #reasoningSince = 0;
   #finish = "stop";
@@ -56,7 +58,10 @@ export class Reply {
       message.finish = this.#finish;
     } catch (error) {
       message.finish = signal.aborted ? "stopped" : "error";
-      if (!signal.aborted) message.error = /** @type {Error} */ (error).message;
+      if (!signal.aborted) {
+        this.failure = /** @type {import("./api.js").ApiError} */ (error);
+        message.error = this.failure.message;
+      }
       this.stop();
     }
   }

@@ -1,7 +1,7 @@
 // The header: whether the server is ready, and which model will answer.
 
 import { getJson } from "./api.js";
-import { element, find, showText } from "./dom.js";
+import { find, patch, shape, showText } from "./dom.js";
 import { showDefaults } from "./settings.js";
 import { inBrowser } from "./storage.js";
 
@@ -10,24 +10,29 @@ const SETTING = "setting.model";
 
 const picker = find("#model");
 let timer = 0;
+/** @type {{id: string, status?: {value: string}}[]} */
+let models = [];
 
 /** @returns {string | undefined} undefined where there is nothing to choose */
 export function chosenModel() {
   return picker.hidden ? undefined : picker.value;
 }
 
-/** The defaults are only hints beside the settings, so a failure here is not worth a message. */
+/** The defaults are only hints beside the settings: they are not worth a message if they fail,
+ * nor the download that asking about a model which is not loaded might start. */
 async function readDefaults() {
   const model = chosenModel();
-  const query = model ? `?${new URLSearchParams({ model, autoload: "false" })}` : "";
-  const props = await getJson(`props${query}`).catch(() => null);
+  const loaded = !model || models.find(({ id }) => id === model)?.status?.value === "loaded";
+  const query = model ? `?model=${encodeURIComponent(model)}` : "";
+  const props = loaded ? await getJson(`props${query}`).catch(() => null) : null;
   if (model === chosenModel()) showDefaults(props?.default_generation_settings?.params ?? {});
 }
 
-/** @param {string[]} names */
-function showModels(names) {
+function showModels() {
+  const names = models.map(({ id }) => id);
   const wanted = picker.value || inBrowser.get(SETTING);
-  picker.replaceChildren(...names.map((name) => element("option", { value: name }, name)));
+  const options = names.map((name) => shape("option", [name], { value: name }));
+  patch(picker, options);
   if (names.includes(wanted)) picker.value = wanted;
   picker.hidden = names.length < 2;
   showText(find("#model-name"), names.length === 1 ? names[0] : "");
@@ -43,8 +48,9 @@ function showState(state, text) {
 export async function checkServer() {
   let again = false;
   try {
+    models = (await getJson("v1/models")).data;
+    showModels();
     await getJson("health");
-    showModels((await getJson("v1/models")).data.map((/** @type {any} */ model) => model.id));
     showState("ready", "");
     await readDefaults();
   } catch (error) {
@@ -56,10 +62,6 @@ export async function checkServer() {
   }
   clearTimeout(timer);
   if (again) timer = setTimeout(checkServer, POLL_MS);
-}
-
-export function isServerReady() {
-  return find("#server").dataset.state === "ready";
 }
 
 picker.addEventListener("change", () => {
