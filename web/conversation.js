@@ -92,8 +92,8 @@ export function pathTo(conversation, id) {
  * @returns {{message: Message, versions: Message[]}[]}
  */
 export function branchOf(conversation) {
-  /** @type {Map<string | null, Message[]>} */
-  const children = Map.groupBy(conversation.messages, (message) => message.parent);
+  const oldestFirst = conversation.messages.toSorted((a, b) => a.created - b.created);
+  const children = Map.groupBy(oldestFirst, (message) => message.parent);
   const path = pathTo(conversation, conversation.current);
   for (let next; (next = children.get(path.at(-1)?.id ?? null)?.at(-1)); ) path.push(next);
   return path.map((message) => ({

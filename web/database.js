@@ -46,7 +46,10 @@ async function transact(mode, work) {
 
 /** @returns {Promise<[IDBValidKey, unknown][]>} */
 export async function readAll() {
-  const [keys, values] = await transact("readonly", (table) => [table.getAllKeys(), table.getAll()]);
+  const [keys, values] = await transact("readonly", (table) => [
+    table.getAllKeys(),
+    table.getAll(),
+  ]);
   return keys.result.map((key, i) => [key, values.result[i]]);
 }
 

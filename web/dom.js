@@ -33,6 +33,7 @@ export function patch(parent, shapes, first = 0) {
   /** @type {ChildNode | null} */
   let old = parent.childNodes[first] ?? null;
   for (const wanted of shapes) {
+    /** @type {ChildNode | null} */
     let node = old;
     if (typeof wanted === "string") {
       if (node instanceof Text) patchText(node, wanted);
@@ -59,7 +60,8 @@ export function patch(parent, shapes, first = 0) {
 /** @param {string} tag @param {Record<string, string>} [attributes] @param {string} [text] */
 export function element(tag, attributes = {}, text = "") {
   const result = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) if (value) result.setAttribute(name, value);
+  for (const [name, value] of Object.entries(attributes))
+    if (value) result.setAttribute(name, value);
   if (text) result.append(text);
   return result;
 }

@@ -157,7 +157,8 @@ find("#stop").addEventListener("click", () => replies.get(current)?.stop());
 find("#unsaved-retry").addEventListener("click", () => library.saveAll());
 find("#unsaved-export").addEventListener("click", () => exportFile(library.records()));
 addEventListener("keydown", (event) => {
-  if (event.key !== "Escape" || isComposing(event) || document.querySelector("dialog[open]")) return;
+  if (event.key !== "Escape" || isComposing(event) || document.querySelector("dialog[open]"))
+    return;
   replies.get(current)?.stop();
 });
 

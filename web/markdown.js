@@ -11,7 +11,11 @@ import { parseInline } from "./markdown_inline.js";
 function codeShape({ lines, marker, language }) {
   let count = lines.length;
   while (!marker && lines[count - 1].trim() === "") count--;
-  const copy = shape("button", [], { type: "button", class: "copy-code", "aria-label": "Copy code" });
+  const copy = shape("button", [], {
+    type: "button",
+    class: "copy-code",
+    "aria-label": "Copy code",
+  });
   const head = shape("div", [shape("span", [language || "text"]), copy], { class: "code-head" });
   const code = shape("code", [lines.slice(0, count).join("\n")]);
   return shape("div", [head, shape("pre", [code], { tabindex: "0" })], { class: "code" });

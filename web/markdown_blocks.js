@@ -147,11 +147,13 @@ class Parser {
       const empty = rest.trim() === "";
       const number = item[2] ? Number(item[2]) : undefined;
       // A sentence may wrap just before "1999." or "-".
-      if (this.leaf?.kind === "paragraph" && this.isInside() && (empty || (number ?? 1) !== 1)) break;
+      if (this.leaf?.kind === "paragraph" && this.isInside() && (empty || (number ?? 1) !== 1))
+        break;
 
       const marker = item[1] ?? item[3];
       let list = this.containers[this.matched - 1].children.at(-1);
-      if (list?.kind !== "list" || list.marker !== marker) list = this.add("list", { marker, number });
+      if (list?.kind !== "list" || list.marker !== marker)
+        list = this.add("list", { marker, number });
       const gap = empty || indentOf(rest) > 4 ? 1 : indentOf(rest);
       this.matched = this.containers.push(this.add("item", { indent: item[0].length + gap }, list));
       line = dedent(rest, gap);

@@ -14,8 +14,7 @@ const LONGEST_RUN = 6;
 
 const SPECIAL = /[\\`*_~[\]<\n]|!\[|\$\$|\bhttps?:\/\//g;
 const RUN = /`+|\*+|_+|~+/y;
-const DESTINATION =
-  /\( ?(?:<([^<>\n]*)>|((?:[^\s()]|\([^\s()]*\)){0,4000}))(?: "([^"\n]*)")? ?\)/y;
+const DESTINATION = /\( ?(?:<([^<>\n]*)>|((?:[^\s()]|\([^\s()]*\)){0,4000}))(?: "([^"\n]*)")? ?\)/y;
 const UNFINISHED_DESTINATION = /\([^\s()]*$/y;
 const AUTOLINK = /<([a-z]+:[^\s<>]+)>/iy;
 const BARE_URL = /[^\s<>`*"\u3000-\u303f\uff00-\uffef]+/y;
@@ -47,7 +46,8 @@ function joined(shapes) {
   const result = [];
   for (const item of shapes) {
     const last = result.at(-1);
-    if (typeof item === "string" && typeof last === "string") result[result.length - 1] = last + item;
+    if (typeof item === "string" && typeof last === "string")
+      result[result.length - 1] = last + item;
     else if (item !== "") result.push(item);
   }
   return result;

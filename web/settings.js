@@ -24,7 +24,9 @@ function load() {
 export function requestSettings() {
   const given = numbers.filter((control) => control.value && control.validity.valid);
   /** @type {Record<string, unknown>} */
-  const settings = Object.fromEntries(given.map((control) => [control.name, Number(control.value)]));
+  const settings = Object.fromEntries(
+    given.map((control) => [control.name, Number(control.value)]),
+  );
   if (find("#system").value.trim()) settings.system = find("#system").value;
   if (find("#thinking").value) settings.enable_thinking = find("#thinking").value === "on";
   return settings;

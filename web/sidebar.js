@@ -14,7 +14,9 @@ function confirmDeletion(title) {
   find("#delete-title").textContent = title;
   dialog.returnValue = "";
   dialog.showModal();
-  return new Promise((resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "delete")));
+  return new Promise(
+    (resolve) => (dialog.onclose = () => resolve(dialog.returnValue === "delete")),
+  );
 }
 
 export class Sidebar {
@@ -69,7 +71,9 @@ export class Sidebar {
   /** @param {Conversation | null} current */
   show(current) {
     const rows = new Map();
-    const newestFirst = [...this.#library.conversations.values()].sort((a, b) => b.updated - a.updated);
+    const newestFirst = [...this.#library.conversations.values()].sort(
+      (a, b) => b.updated - a.updated,
+    );
     for (const conversation of newestFirst) {
       const row = this.#rows.get(conversation) ?? this.#newRow(conversation, () => conversation.id);
       find("a", row).href = `#${encodeURIComponent(conversation.id)}`;

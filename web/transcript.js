@@ -53,7 +53,8 @@ export class Transcript {
     this.#views = new Map();
     for (const { message, versions } of conversation ? branchOf(conversation) : []) {
       const view = old.get(message) ?? newMessageView(message, this.#actions);
-      if (!onlyReply || !old.has(message) || message === reply?.message) view.update(versions, reply);
+      if (!onlyReply || !old.has(message) || message === reply?.message)
+        view.update(versions, reply);
       this.#views.set(message, view);
     }
     const elements = [...this.#views.values()].map((view) => view.element);
