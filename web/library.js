@@ -54,6 +54,7 @@ export class Library extends EventTarget {
   /** Saves a conversation, or merges it into the one that has its id.
    * @param {Conversation} conversation @returns {Promise<boolean>} whether it is stored */
   add(conversation) {
+    navigator.storage?.persist().catch(() => {}); // or a browser short of room may clear it all
     if (this.unreadable.has(conversation.id)) conversation.id = newId();
     return this.save(this.#absorb(conversation));
   }
@@ -67,7 +68,8 @@ export class Library extends EventTarget {
     try {
       await database.update(id, (stored) => {
         if (stored === undefined) return conversation;
-        if (!this.#take(id, stored)) throw new UnreadableRecord();
+        if (this.#setAside(id, stored)) throw new UnreadableRecord();
+        merge(conversation, stored);
         return conversation;
       });
     } catch (error) {
@@ -117,12 +119,16 @@ export class Library extends EventTarget {
     return known ?? copy;
   }
 
-  /** @param {IDBValidKey} key @param {any} record @returns {boolean} whether it is readable */
-  #take(key, record) {
+  /** @param {IDBValidKey} key @param {any} record @returns {boolean} whether it is unreadable */
+  #setAside(key, record) {
     const problem = problemOf(record) || (record.id === key ? "" : "damaged");
     if (problem) this.unreadable.set(key, { record, problem });
-    else this.#absorb(record);
-    return !problem;
+    return Boolean(problem);
+  }
+
+  /** @param {IDBValidKey} key @param {any} record */
+  #take(key, record) {
+    if (!this.#setAside(key, record)) this.#absorb(record);
   }
 
   /** @param {IDBValidKey} key */

@@ -30,7 +30,9 @@ async function readDefaults() {
 
 function showModels() {
   const names = models.map(({ id }) => id);
-  const wanted = picker.value || inBrowser.get(SETTING);
+  // Unless the user has chosen, stay with the model that is loaded: a change can take minutes.
+  const loaded = models.find(({ status }) => status && status.value !== "unloaded");
+  const wanted = picker.value || inBrowser.get(SETTING) || (loaded?.id ?? "");
   const options = names.map((name) => shape("option", [name], { value: name }));
   patch(picker, options);
   if (names.includes(wanted)) picker.value = wanted;
