@@ -14,8 +14,10 @@ std::string_view python_constant(std::string_view text) {
 
 }  // namespace
 
-std::string tagged_value_json(SharedJson tool, std::string_view parameter, std::string_view text) {
-  TaggedValue value(ParameterSchema(std::move(tool), parameter));
+std::string tagged_value_json(SharedJson tool, const std::string& parameter,
+                              std::string_view text) {
+  CallSchema schema(std::move(tool));
+  TaggedValue value(schema, parameter);
   std::string json;
   value.push(text, json);
   value.finish(json);
@@ -23,8 +25,8 @@ std::string tagged_value_json(SharedJson tool, std::string_view parameter, std::
 }
 
 void TaggedValue::push(std::string_view text, std::string& out) {
-  if (string_open_) return append_escaped(out, text);
   text_ += text;
+  if (string_open_) return append_escaped(out, text);
   for (size_t i = 0; may_be_json_ && i < text.size(); ++i) may_be_json_ = stays_json(text[i]);
   if (!may_be_json_ && allows_string()) open_string(out);
 }
@@ -32,12 +34,15 @@ void TaggedValue::push(std::string_view text, std::string& out) {
 void TaggedValue::finish(std::string& out) {
   if (may_be_json_ && scanner_.whole() && (!allows_string() || schema_.accepts(json_))) {
     out += trimmed(json_);
+    schema_.end_with_json(json_);
   } else if (const auto constant = python_constant(trimmed(text_));
              !constant.empty() && !allows_string()) {
     out += constant;
+    schema_.end_with_json(constant);
   } else {
     if (!string_open_) open_string(out);
     out += '"';
+    schema_.end_with_string(text_);
   }
 }
 

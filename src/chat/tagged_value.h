@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
+#include "chat/parse/call_schema.h"
 #include "chat/parse/json_scanner.h"
-#include "chat/parse/parameter_schema.h"
 
 namespace synod {
 
@@ -18,12 +18,14 @@ namespace synod {
 //   no string             the text's JSON (or Python's True, False or None); otherwise the text
 //
 // So a grammar may write a string raw and any other value as JSON, and the result is valid.
-std::string tagged_value_json(SharedJson tool, std::string_view parameter, std::string_view text);
+std::string tagged_value_json(SharedJson tool, const std::string& parameter, std::string_view text);
 
 // The same a piece at a time. It writes a string as soon as nothing else is possible.
 class TaggedValue {
  public:
-  explicit TaggedValue(ParameterSchema schema) : schema_(std::move(schema)) {}
+  TaggedValue(CallSchema& schema, const std::string& parameter) : schema_(schema) {
+    schema.start(parameter);
+  }
 
   void push(std::string_view text, std::string& out);
   void finish(std::string& out);
@@ -36,9 +38,9 @@ class TaggedValue {
   bool stays_json(char byte);
   void open_string(std::string& out);
 
-  ParameterSchema schema_;
+  CallSchema& schema_;
   JsonScanner scanner_;
-  std::string text_;  // not yet written
+  std::string text_;
   std::string json_;
   bool may_be_json_ = true;
   bool string_open_ = false;

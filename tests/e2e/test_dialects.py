@@ -1,6 +1,6 @@
 """The server's prompts, through `synod debug render`.
 
-Each test changes the request by hand as the dialect should, and gives that to transformers.
+Each test changes the request as the dialect should, and gives that to transformers.
 """
 
 import json
@@ -88,7 +88,7 @@ def test_kimi_declares_several_functions_and_skips_other_tools(ours):
     tools = [
         {"type": "function", "function": {"name": "b", "parameters": parameters}},
         {"type": "web_search"},
-        {"type": "function", "function": {"name": "a", "description": "No parameters."}},
+        {"function": {"name": "a", "description": "No parameters."}},
     ]
     declaration = """# Tools
 

@@ -239,6 +239,7 @@ TYPED = [
     ({"const": "3"}, [("3", "3")]),
     ({"allOf": [{"type": ["string", "integer"]}, STRING]}, [("3", "3")]),
     ({"$ref": "#/$defs/a%20b"}, [("3", "3")]),
+    ({"$ref": "#word"}, [("3", "3")]),
     ({"$ref": "#/$defs/loop"}, [("3", 3)]),
     ({}, [("3", 3), ("[true]", [True]), ("three", "three"), ('"3"', '"3"')]),
 ]
@@ -249,7 +250,8 @@ TYPED = [
 def test_the_schema_types_a_value(parse, dialect, spell, schema, pairs):
     declared = tool("f", v=schema)
     loop = {"$ref": "#/$defs/loop"}
-    declared["function"]["parameters"]["$defs"] = {"a b": STRING, "loop": {"anyOf": [loop, loop]}}
+    definitions = {"a b": {**STRING, "$anchor": "word"}, "loop": {"anyOf": [loop, loop]}}
+    declared["function"]["parameters"]["$defs"] = definitions
     output = "".join(spell("f", v=text) for text, _ in pairs)
     calls = parse({"format": dialect, "tools": [declared], "output": output})["tool_calls"]
     assert exactly([call["arguments"]["v"] for call in calls]) == exactly([v for _, v in pairs])
@@ -268,6 +270,17 @@ def test_a_parameter_is_found_outside_properties(parse, parameters):
     tools = [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
     result = parse({"format": "minimax-m2", "tools": tools, "output": minimax("f", v=1)})
     assert result["tool_calls"][0]["arguments"] == {"v": "1"}
+
+
+def test_an_earlier_value_picks_the_case_of_a_union(parse):
+    cases = [
+        {"properties": {"by": {"const": "name"}, "key": STRING}},
+        {"properties": {"by": {"const": "number"}, "key": {"type": "integer"}}},
+    ]
+    tools = [{"type": "function", "function": {"name": "f", "parameters": {"oneOf": cases}}}]
+    output = minimax("f", by="name", key=7) + minimax("f", by="number", key=7)
+    calls = parse({"format": "minimax-m2", "tools": tools, "output": output})["tool_calls"]
+    assert [call["arguments"]["key"] for call in calls] == ["7", 7]
 
 
 @pytest.mark.parametrize("piece", [" ", "</parameter>", "</parameter> ", "1", "[", ">"])

@@ -230,7 +230,9 @@ std::optional<std::string> typescript_declaration(const std::vector<SharedJson>&
     try {
       const Value tool = jinja::from_json(*tools[i]);
       const Value function = get(tool, "function");
-      if (is_text(get(tool, "type"), "function") && function.truthy()) {
+      // The vendor skips a function that lacks its `type`, which the model could then never call.
+      const bool is_function = !has(tool, "type") || is_text(get(tool, "type"), "function");
+      if (is_function && function.truthy()) {
         functions += FunctionWriter().write(function);
       }
     } catch (const Error& error) {

@@ -10,7 +10,7 @@ namespace {
 class TaggedReader : public ArgumentsReader {
  public:
   TaggedReader(const CallMarkers& markers, SharedJson tool)
-      : markers_(markers), tool_(std::move(tool)) {
+      : markers_(markers), schema_(std::move(tool)) {
     if (markers.value_on_own_lines) line_and_close_.append("\n").append(markers.parameter_close);
   }
 
@@ -81,14 +81,14 @@ class TaggedReader : public ArgumentsReader {
     json += '"';
     append_escaped(json, name);
     json += "\": ";
-    value_.emplace(ParameterSchema(tool_, name));
+    value_.emplace(schema_, name);
     state_ = State::value;
     return true;
   }
 
-  bool is_declared(std::string_view name) const {
+  bool is_declared(const std::string& name) const {
     constexpr size_t kLongestName = 256;  // keeps the time linear in a line full of '>'
-    return name.size() <= kLongestName && ParameterSchema(tool_, name).declared();
+    return name.size() <= kLongestName && schema_.declares(name);
   }
 
   bool read_value(ReplyInput& input, std::string& json) {
@@ -127,7 +127,7 @@ class TaggedReader : public ArgumentsReader {
   }
 
   const CallMarkers& markers_;
-  SharedJson tool_;
+  CallSchema schema_;
   std::string line_and_close_;
   State state_ = State::element;
   std::string held_;  // a name, or a closing tag and the white space after it
