@@ -18,6 +18,12 @@ const std::vector<Command> kCommands = {
      "context is an error; a reply that fills the context ends with a warning.",
      {Group::prompt, Group::chat_template, Group::sampling, Group::engine, Group::common},
      run_command},
+    {"serve",
+     "Serve a model over HTTP",
+     "Speaks OpenAI's and Anthropic's APIs and llama-server's routes, and has a chat page at /. It "
+     "listens at once, loads the model meanwhile, and stops at SIGTERM or Ctrl-C.",
+     {Group::server, Group::chat_template, Group::sampling, Group::engine, Group::common},
+     serve_command},
     {"pull",
      "Download a model, or update it",
      "Fetches the files that the model needs into the Hugging Face cache, and prints their path. "

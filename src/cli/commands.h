@@ -25,6 +25,7 @@ struct Command {
 std::span<const Command> command_table();
 
 void run_command(const Options& options);
+void serve_command(const Options& options);
 void pull_command(const Options& options);
 void inspect_command(const Options& options);
 void bench_command(const Options& options);

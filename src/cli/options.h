@@ -12,6 +12,7 @@
 
 #include "engine/plan.h"
 #include "engine/sampling_settings.h"
+#include "server/server_options.h"
 
 namespace synod {
 
@@ -39,6 +40,10 @@ struct Options {
   std::vector<std::function<void(SamplingSettings&)>> sampling_changes;
   std::optional<std::vector<std::string>> dry_breakers;
 
+  ServerOptions server;  // but for its models
+  SchedulerOptions scheduler;
+  std::string alias;
+
   std::vector<int64_t> bench_prompts;
   std::vector<int64_t> bench_replies;
   std::vector<int64_t> bench_depths;
@@ -61,6 +66,7 @@ enum class Group {
   prompt,
   chat_template,
   sampling,
+  server,
   bench,
   tokenize,
   debug_logits,
