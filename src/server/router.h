@@ -47,6 +47,10 @@ class Router {
 // Each API is its own files, a declaration here and a line in routes.cpp.
 Router all_routes();
 
+void add_openai_chat_routes(Router& router);
+void add_openai_completion_routes(Router& router);
+void add_responses_routes(Router& router);
+void add_anthropic_routes(Router& router);
 void add_llama_routes(Router& router);
 void add_status_routes(Router& router);
 

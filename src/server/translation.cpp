@@ -1,0 +1,186 @@
+#include "server/translation.h"
+
+#include <nlohmann/json.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <mutex>
+#include <random>
+#include <set>
+
+#include "base/log.h"
+#include "server/api_error.h"
+
+namespace synod {
+namespace {
+
+constexpr std::string_view kBetweenTexts = "\n\n";
+
+void join(std::string& whole, std::string_view text) {
+  if (!whole.empty() && !text.empty()) whole += kBetweenTexts;
+  whole += text;
+}
+
+void append_part(Message& message, ContentPart part) {
+  if (!std::holds_alternative<std::vector<ContentPart>>(message.content)) {
+    std::vector<ContentPart> parts;
+    auto* text = std::get_if<std::string>(&message.content);
+    if (text && !text->empty()) parts.push_back({.text = std::move(*text)});
+    message.content = std::move(parts);
+  }
+  std::get<std::vector<ContentPart>>(message.content).push_back(std::move(part));
+}
+
+Json piece_json(const ScoredPiece& piece) {
+  return {{"token", piece.bytes},
+          {"logprob", piece.logprob},
+          {"bytes", std::vector<uint8_t>(piece.bytes.begin(), piece.bytes.end())}};
+}
+
+}  // namespace
+
+std::string new_id(std::string_view prefix) {
+  constexpr std::string_view kAlphabet =
+      "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+  constexpr int kLength = 24;
+  thread_local std::mt19937_64 random = [] {
+    std::random_device device;
+    std::seed_seq seed{device(), device(), device(), device()};
+    return std::mt19937_64(seed);
+  }();
+  std::string id(prefix);
+  for (int i = 0; i < kLength; ++i) id += kAlphabet[random() % kAlphabet.size()];
+  return id;
+}
+
+int64_t unix_seconds() {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  return std::chrono::duration_cast<std::chrono::seconds>(now).count();
+}
+
+void append_text(Message& message, std::string_view text) {
+  if (std::holds_alternative<std::monostate>(message.content)) message.content = std::string();
+  if (auto* whole = std::get_if<std::string>(&message.content)) return join(*whole, text);
+  auto& parts = std::get<std::vector<ContentPart>>(message.content);
+  if (std::optional<std::string>& last = parts.back().text) return join(*last, text);
+  if (!text.empty()) parts.push_back({.text = std::string(text)});
+}
+
+void append_image(Message& message, std::string_view url) {
+  Json sent = {{"type", "image_url"}, {"image_url", {{"url", url}}}};
+  append_part(message,
+              {.type = "image_url", .sent = std::make_shared<const Json>(std::move(sent))});
+}
+
+void append_unknown(Message& message, std::string_view type) {
+  append_part(message, {.type = std::string(type)});
+}
+
+void append_reasoning(Message& message, std::string_view text) {
+  if (text.empty()) return;
+  std::string whole = message.reasoning.value_or("");
+  join(whole, text);
+  message.reasoning = std::move(whole);
+}
+
+SharedJson read_past_arguments(const Field& arguments) {
+  if (!arguments) return parse_past_arguments("");
+  if (arguments.is_object()) return arguments.copy();
+  return parse_past_arguments(arguments.is_text() ? arguments.text() : json_text(arguments.json()));
+}
+
+void TranslatedJob::add_tool(std::string_view name, std::string_view description,
+                             const Field& schema) {
+  Json function = {{"name", name}};
+  if (!description.empty()) function["description"] = description;
+  if (schema) function["parameters"] = schema.object();
+  Json tool = {{"type", "function"}, {"function", std::move(function)}};
+  conversation.tools.push_back(std::make_shared<const Json>(std::move(tool)));
+  schema_fields.push_back(schema.path());
+}
+
+void TranslatedJob::allow_tools(const std::vector<std::string>& names) {
+  for (auto i = std::ssize(conversation.tools); i-- > 0;) {
+    const Field tool(*conversation.tools[i]);
+    if (std::ranges::count(names, tool["function"]["name"].text()) > 0) continue;
+    conversation.tools.erase(conversation.tools.begin() + i);
+    schema_fields.erase(schema_fields.begin() + i);
+  }
+}
+
+std::unique_ptr<Generation> start_translated(TranslatedJob job, Service& service,
+                                             Exchange& exchange) {
+  const std::vector<std::string> fields = std::move(job.schema_fields);
+  try {
+    return service.start(std::move(static_cast<ChatJob&>(job)), exchange);
+  } catch (const Error& error) {
+    const std::string_view message = error.what();
+    for (size_t i = 0; i < fields.size(); ++i) {
+      const std::string inner = fmt::format("tools[{}].function.parameters", i);
+      if (message.starts_with(inner)) throw Error("{}{}", fields[i], message.substr(inner.size()));
+    }
+    throw;
+  }
+}
+
+void warn_of_hosted_tool(const std::string& type) {
+  constexpr size_t kMostTypes = 32;
+  constexpr size_t kLongestType = 64;
+  static std::mutex mutex;
+  static std::set<std::string> seen;
+  const std::string shown = json_text(type.substr(0, kLongestType));
+  const std::lock_guard lock(mutex);
+  if (seen.size() < kMostTypes && seen.insert(shown).second) {
+    log::warning("Tools of the type {} are left out: only their vendor provides them.", shown);
+  }
+}
+
+ToolChoice::Mode read_tool_mode(const Field& mode) {
+  const std::string& name = mode.one_of({"auto", "none", "required"});
+  if (name == "auto") return ToolChoice::Mode::automatic;
+  return name == "none" ? ToolChoice::Mode::none : ToolChoice::Mode::required;
+}
+
+void read_content_format(const Field& format, ApiJob& job) {
+  if (!format || format.object().empty()) return;
+  const std::string& type = format["type"].one_of({"text", "json_object", "json_schema"});
+  if (type == "text") return;
+  if (job.format.schema || !job.format.gbnf.empty()) {
+    format.fail(fmt::format("it cannot be used together with {}.", job.format.field));
+  }
+  const Field schema = format["json_schema"] ? format["json_schema"]["schema"] : format["schema"];
+  if (type == "json_schema" && !format["json_schema"]) schema.required();
+  const Json any_object = {{"type", "object"}};
+  job.format = {.schema = schema ? schema.copy() : std::make_shared<const Json>(any_object),
+                .field = schema.path()};
+}
+
+void read_thinking(const Field& thinking, ChatJob& job) {
+  if (!thinking) return;
+  if (thinking.is_flag()) {
+    job.thinking = thinking.flag();
+    return;
+  }
+  if (thinking["type"]) job.thinking = thinking["type"].text() != "disabled";
+  if (const auto budget = thinking["budget_tokens"].optional_integer(0)) {
+    job.reasoning_budget = budget;
+  }
+}
+
+void read_effort(const Field& effort, ChatJob& job) {
+  if (!effort) return;
+  const bool wanted = effort.text() != "none";
+  const bool in_variables = std::ranges::any_of(job.conversation.variables, [](const auto& pair) {
+    return pair.first == "thinking" || pair.first == "enable_thinking";
+  });
+  if (!job.thinking && !in_variables) job.thinking = wanted;
+}
+
+Json logprobs_json(const TokenLogprobs& token) {
+  Json result = piece_json(token);
+  Json& rivals = result["top_logprobs"] = Json::array();
+  for (const ScoredPiece& rival : token.likeliest) rivals.push_back(piece_json(rival));
+  return result;
+}
+
+}  // namespace synod
