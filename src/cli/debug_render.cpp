@@ -7,32 +7,29 @@
 #include "cli/output.h"
 #include "cli/template_variables.h"
 #include "formats/checkpoint.h"
+#include "server/openai_chat.h"
 
 namespace synod {
 namespace {
 
-Conversation read_request(const Json& request, const std::string& file) {
+ChatJob read_request(const std::string& file, bool as_server) {
+  const Json request = read_json_file(file);
   try {
-    return read_openai_conversation(request);
+    if (as_server) return read_openai_chat_request(Field(request));
+    ChatJob job;
+    job.conversation = read_openai_conversation(request);
+    return job;
   } catch (const Error& error) {
     throw Error("{}: {}", file, error.what());
   }
-}
-
-ChatOptions read_chat_options(const Json& request) {
-  ChatOptions options;
-  const Json thinking = request.value("enable_thinking", Json());
-  if (thinking.is_boolean()) options.thinking = thinking.get<bool>();
-  options.continue_final_message = request.value("continue_final_message", Json()) == true;
-  return options;
 }
 
 }  // namespace
 
 void debug_render_command(const Options& options) {
   const TemplateVariables defaults = template_variables(options);
-  const Json request = read_json_file(*options.file);
-  Conversation conversation = read_request(request, *options.file);
+  ChatJob job = read_request(*options.file, !options.no_dialect);
+  Conversation& conversation = job.conversation;
   // The request's own come later, so they count.
   conversation.variables.insert(conversation.variables.begin(), defaults.begin(), defaults.end());
 
@@ -43,9 +40,8 @@ void debug_render_command(const Options& options) {
           ? ChatTemplate::load_folder(path, override_file)
           : ChatTemplate::load(*open_checkpoint(path), override_file);
   if (options.no_dialect) return print(chat_template.render(conversation).text);
-  print(ChatFormat(chat_template)
-            .prepare(std::move(conversation), read_chat_options(request))
-            .prompt.text);
+  const ChatOptions chat_options{job.thinking, job.continue_final_message};
+  print(ChatFormat(chat_template).prepare(std::move(conversation), chat_options).prompt.text);
 }
 
 }  // namespace synod

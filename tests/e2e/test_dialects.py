@@ -300,7 +300,7 @@ def test_no_template_loses_or_moves_a_message(ours, shared_data):
 @pytest.mark.parametrize(
     "fields",
     [
-        {"enable_thinking": False},
+        {"reasoning_effort": "none"},
         {"chat_template_kwargs": {"thinking": False}},
         {"chat_template_kwargs": {"enable_thinking": False}},
     ],

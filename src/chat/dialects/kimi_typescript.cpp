@@ -1,6 +1,7 @@
 #include "chat/dialects/kimi_typescript.h"
 
 #include <algorithm>
+#include <functional>
 #include <set>
 
 #include "base/error.h"
@@ -211,7 +212,7 @@ class FunctionWriter {
       rest = type_of(additional, indent);
     }
     std::vector<Field> properties = properties_of(object, indent);
-    std::ranges::stable_partition(properties, &Field::required);
+    std::stable_partition(properties.begin(), properties.end(), std::mem_fn(&Field::required));
     std::vector<std::string> fields;
     for (Field& field : properties) fields.push_back(std::move(field.text));
     if (rest) fields.push_back(indent + "[k: string]: " + *rest);
