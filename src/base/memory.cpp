@@ -45,6 +45,8 @@ PageMemory& PageMemory::operator=(PageMemory&& other) noexcept {
   return *this;
 }
 
+void prefer_huge_pages(std::span<const std::byte> mapped) { advise(mapped, MADV_HUGEPAGE); }
+
 void page_in(std::span<const std::byte> mapped) {
   // Kernels before 5.14 can only be asked to read ahead.
   if (!advise(mapped, MADV_POPULATE_READ)) advise(mapped, MADV_WILLNEED);

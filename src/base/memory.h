@@ -31,6 +31,9 @@ class PageMemory {
   std::span<std::byte> bytes_;
 };
 
+// Asks that part of a mapped file be read into huge pages, where the file system can. Pages that
+// are cached already stay as they are.
+void prefer_huge_pages(std::span<const std::byte> mapped);
 // Reads part of a mapped file now, so that later reads do not fault.
 void page_in(std::span<const std::byte> mapped);
 

@@ -20,22 +20,20 @@ void add_ranges(const quant::Matrix& matrix, std::vector<Range>& ranges) {
   }
 }
 
-// The same bytes in file order, in pieces of a size that suits a disk.
-std::vector<Range> in_reading_order(std::vector<Range> ranges) {
-  constexpr size_t kPiece = 64 << 20;
+// In file order, and joined across gaps so small that no whole page lies in them.
+std::vector<Range> joined(std::vector<Range> ranges) {
+  constexpr ptrdiff_t kSmallestPage = 4096;
   std::ranges::sort(ranges, {}, &Range::data);
-  std::vector<Range> pieces;
-  for (Range range : ranges) {
-    if (!pieces.empty() && pieces.back().data() + pieces.back().size() == range.data()) {
-      range = {pieces.back().data(), pieces.back().size() + range.size()};
-      pieces.pop_back();
+  std::vector<Range> runs;
+  for (const Range range : ranges) {
+    const std::byte* end = runs.empty() ? nullptr : runs.back().data() + runs.back().size();
+    if (end && range.data() - end < kSmallestPage) {
+      runs.back() = {runs.back().data(), std::max(end, range.data() + range.size())};
+    } else {
+      runs.push_back(range);
     }
-    for (; range.size() > kPiece; range = range.subspan(kPiece)) {
-      pieces.push_back(range.first(kPiece));
-    }
-    pieces.push_back(range);
   }
-  return pieces;
+  return runs;
 }
 
 }  // namespace
@@ -128,13 +126,21 @@ void WeightStore::count(const quant::Matrix& matrix, uint64_t& bytes) {
 void WeightStore::page_in_weights(bool experts) {
   using Clock = std::chrono::steady_clock;
   constexpr auto kQuiet = std::chrono::seconds(5);
-  Ranges ranges = std::move(dense_ranges_);
-  if (experts) ranges.insert(ranges.end(), expert_ranges_.begin(), expert_ranges_.end());
+  constexpr size_t kPiece = 64 << 20;
+  Ranges wanted = std::move(dense_ranges_);
+  if (experts) wanted.insert(wanted.end(), expert_ranges_.begin(), expert_ranges_.end());
   expert_ranges_ = {};
-  ranges = in_reading_order(std::move(ranges));
 
+  Ranges ranges;
   uint64_t total = 0;
-  for (const Range range : ranges) total += range.size();
+  for (const Range run : joined(std::move(wanted))) {
+    // Advice splits the mapping, and a process may have only so many parts.
+    if (run.size() >= kPiece / 2) prefer_huge_pages(run);
+    for (size_t at = 0; at < run.size(); at += kPiece) {
+      ranges.push_back(run.subspan(at, std::min(kPiece, run.size() - at)));
+    }
+    total += run.size();
+  }
   std::atomic<uint64_t> done = 0;
   auto last_report = Clock::now();
   pool_->run(std::ssize(ranges), [&](int64_t i, int thread) {

@@ -15,10 +15,11 @@ class Upcoming {
     // Gaps between the rows belong to someone else, and are not worth the bandwidth.
     if (!w || w->stride > 2 * w->format->row_bytes(w->cols)) return;
     const int64_t end = std::min(first + rows, w->rows);
-    codes_ = {w->row(first), w->row(end)};
+    codes_ = Lookahead::of(w->row(first), (end - first) * w->stride);
     codes_.pace(calls);
     if (!w->scales) return;
-    scales_ = {w->row_scales(first), w->row_scales(end - 1) + w->scale_stride};
+    scales_ = Lookahead::of(w->row_scales(first),
+                            w->row_scales(end - 1) + w->scale_stride - w->row_scales(first));
     scales_.pace(calls);
   }
 
@@ -26,7 +27,7 @@ class Upcoming {
     scales_.advance();
     const std::byte* from = codes_.at;
     codes_.at = std::min(from + codes_.step, codes_.end);
-    return {from, codes_.at};
+    return {from, codes_.at, codes_.gap};
   }
 
  private:

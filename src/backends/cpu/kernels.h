@@ -14,6 +14,12 @@ namespace synod::cpu {
 
 inline constexpr int kCacheLine = 64;
 
+// A core reads memory about half again as fast from several distant places as from one, because its
+// own prefetcher runs ahead in each. So kernels keep this many streams going, and ask for each only
+// a few lines early.
+inline constexpr int kStreams = 4;
+inline constexpr int kStreamAhead = 512;
+
 // The forms in which a product takes its activations.
 enum class InputKind {
   f32,
@@ -29,6 +35,12 @@ struct alignas(kCacheLine) Int8Block {
   static constexpr int kGroups = 8;
   static constexpr int kValues = kGroup * kGroups;
 
+  // Where half (0 or 1) of a group lies in `values`. For nibbles, a 32-byte load gets the same half
+  // of groups g and g + 4.
+  static constexpr int64_t place(bool nibbles, int64_t group, int half) {
+    return nibbles ? (group & 3) * 64 + half * 32 + (group >> 2) * 16 : group * kGroup + half * 16;
+  }
+
   int8_t values[kValues];
   float scales[kGroups];
   // Kernels multiply by unsigned codes. This cancels the codes' bias: for nibbles it is -4 times
@@ -39,18 +51,30 @@ struct alignas(kCacheLine) Int8Block {
 // Weights that will be needed soon. A kernel asks for them a little at a time while it computes,
 // so that memory and arithmetic are busy together.
 struct Lookahead {
+  // The first of kStreams equal ranges, which are `gap` apart.
   const std::byte* at = nullptr;
   const std::byte* end = nullptr;
+  int64_t gap = 0;
   int64_t step = 0;
+
+  static Lookahead of(const void* first, int64_t bytes) {
+    const auto* start = static_cast<const std::byte*>(first);
+    const int64_t each = ceil_div(bytes, kStreams);
+    return {start, start + each, each};
+  }
 
   // Spreads what is left over this many calls of `advance`.
   void pace(int64_t calls) { step = ceil_div(end - at, calls); }
 
   void advance() {
-    for (const std::byte* stop = std::min(at + step, end); at < stop; at += kCacheLine) {
-      __builtin_prefetch(at, 0, 2);
+    owed += step;
+    for (; owed > 0 && at < end; owed -= kCacheLine, at += kCacheLine) {
+#pragma GCC unroll 8
+      for (int stream = 0; stream < kStreams; ++stream) __builtin_prefetch(at + stream * gap, 0, 2);
     }
   }
+
+  int64_t owed = 0;
 };
 
 // Rows of activations of one InputKind, and where their products go: that of input i and weight

@@ -25,7 +25,7 @@ double best_rate(ThreadPool& pool, int64_t tasks, const Work& work) {
 }  // namespace
 
 DeviceLimits measure_limits(ThreadPool& pool, const InstructionSet& isa) {
-  constexpr int64_t kPiece = 1 << 20;  // floats
+  constexpr int64_t kPiece = 1'000'000;  // floats; no power of two, so that streams use other banks
   constexpr int64_t kRounds = 200'000;
   // Several times any last-level cache that this many cores have.
   const int64_t pieces = 48 + int64_t{8} * pool.size();

@@ -122,6 +122,24 @@ TEST(CpuLinear, DoesNotSaturateAtTheExtremes) {
   }
 }
 
+TEST(CpuLinear, KeepsFp8sSubnormalsForSmallAndLargeInputs) {
+  constexpr int64_t kCols = 8192 + 160;
+  testing::RandomWeights random;
+  const Matrices w = {random.matrix(quant::kFp8, 7, kCols)};
+  auto* codes = const_cast<std::byte*>(w[0].data);
+  for (int64_t i = 0; i < 7 * kCols; ++i) codes[i] &= std::byte{0x87};
+  for (const int64_t rows : {1, 2, 5}) {
+    for (const float size : {1e-8F, 1e8F}) {
+      const std::vector<float> x = random.values(rows * kCols, size);
+      expect_like_reference(
+          [&](Backend& backend, Ops& ops) {
+            return ops.linear(ops.input(x, kCols), backend.load(w));
+          },
+          kFloatError);
+    }
+  }
+}
+
 TEST(CpuLinear, PassesNanOn) {
   testing::RandomWeights random;
   ThreadPool pool(1);

@@ -11,15 +11,14 @@
 
 namespace synod::cpu::avx2 {
 
-// How far ahead of itself a one-row kernel asks for weights, in bytes.
-inline constexpr int kStreamAhead = 2048;
-
 InstructionSet instruction_set(const VectorKernels& vector);
 
 std::optional<MatrixKernels> int8_kernels(const quant::Format& format);
 std::optional<MatrixKernels> float_kernels(const quant::Format& format, int64_t cols,
                                            const VectorKernels& vector);
 
+// out = w · x, for a width that is a multiple of 32.
+void stream_fp8_by_bits(const quant::Matrix& w, const float* x, float* out);
 void quantize(InputKind kind, const float* x, int64_t col, int64_t count, Int8Block* row);
 double burn_int8(int64_t rounds);
 

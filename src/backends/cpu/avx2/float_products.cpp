@@ -48,11 +48,6 @@ struct Fp8 : F16 {
     const __m256i shifted = _mm256_slli_epi16(_mm256_cvtepi8_epi16(load128(from)), 7);
     return _mm256_and_si256(shifted, _mm256_set1_epi16(static_cast<int16_t>(0xBF80)));
   }
-  SYNOD_AVX2_INLINE static void load(const std::byte* from, __m256 out[2]) {
-    const __m256i both = words(from);
-    out[0] = widen(_mm256_castsi256_si128(both));
-    out[1] = widen(_mm256_extracti128_si256(both, 1));
-  }
   static float scale(const std::byte* scales, int64_t col) {
     return 256 * load_unaligned<float>(scales + col / kScaleCols * sizeof(float));
   }
@@ -67,46 +62,72 @@ struct F32 {
   }
 };
 
-// Bound by memory for one input: reads each weight once, in order.
-template <class W, int kRows>
+// Bound by memory for one input: reads each weight once. Further inputs take the registers of some
+// of the streams.
+template <class W, int kInputs>
 SYNOD_AVX2 void stream_rows(const quant::Matrix& w, const Product& product) {
-  constexpr int kChains = kRows == 1 ? 4 : 2;
+  constexpr int kRows = kInputs <= 2 ? kStreams : kStreams / 2;
   const int64_t stretch = W::kScaled ? kScaleCols : w.cols;
-  const float* x[kRows];
-  for (int m = 0; m < kRows; ++m) x[m] = reinterpret_cast<const float*>(product.inputs[m]);
-  for (int64_t row = 0; row < w.rows; ++row) {
-    const std::byte* weights = w.row(row);
-    [[maybe_unused]] const std::byte* scales = W::kScaled ? w.row_scales(row) : nullptr;
-    __m256 totals[kRows] = {};
-    for (int64_t first = 0; first < w.cols; first += stretch) {
-      __m256 sums[kRows][kChains] = {};
-      for (int64_t col = first, end = std::min(first + stretch, w.cols); col < end; col += kStep) {
-        const std::byte* from = weights + col * W::kBytes;
-        __builtin_prefetch(from + kStreamAhead);
-        if constexpr (W::kBytes == 4) __builtin_prefetch(from + kStreamAhead + kCacheLine);
-#pragma GCC unroll 2
-        for (int part = 0; part < 2; ++part) {
-          __m256 wide[2];
-          W::load(from + 16 * part * W::kBytes, wide);
+  const float* x[kInputs];
+  for (int m = 0; m < kInputs; ++m) x[m] = reinterpret_cast<const float*>(product.inputs[m]);
+  const auto each = [](const auto& visit) SYNOD_AVX2 __attribute__((always_inline)) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kRows * kInputs; ++i) visit(i / kInputs, i % kInputs);
+  };
+
+  for (int64_t first_row = 0; first_row < SpreadRows<kRows>::spacing(w); ++first_row) {
+    const SpreadRows<kRows> rows(w, first_row);
+    const std::byte* weights[kRows];
+    const std::byte* scales[kRows];
 #pragma GCC unroll 8
-          for (int i = 0; i < 2 * kRows; ++i) {
-            const int vector = 2 * part + i % 2;
-            __m256& sum = sums[i / 2][vector % kChains];
-            sum = _mm256_fmadd_ps(wide[i % 2], _mm256_loadu_ps(x[i / 2] + col + 8 * vector), sum);
+    for (int s = 0; s < kRows; ++s) {
+      weights[s] = w.row(rows.index[s]);
+      scales[s] = W::kScaled ? w.row_scales(rows.index[s]) : nullptr;
+    }
+    __m256 totals[kRows][kInputs];
+    each([&](int s, int m) SYNOD_AVX2 { totals[s][m] = _mm256_setzero_ps(); });
+    for (int64_t first = 0; first < w.cols; first += stretch) {
+      __m256 sums[kRows][kInputs];
+      each([&](int s, int m) SYNOD_AVX2 { sums[s][m] = _mm256_setzero_ps(); });
+      const int64_t cols = std::min(stretch, w.cols - first);
+      // FP8 becomes F16 in a pass of its own, since the conversion from memory needs no shuffle.
+      [[maybe_unused]] __m256i halves[kRows][kScaleCols / 16];
+      for (int64_t col = 0; W::kScaled && col < cols; col += kStep) {
+#pragma GCC unroll 8
+        for (int s = 0; s < kRows; ++s) {
+          const std::byte* from = weights[s] + first + col;
+          __builtin_prefetch(from + kStreamAhead);
+          halves[s][col / 16] = Fp8::words(from);
+          halves[s][col / 16 + 1] = Fp8::words(from + 16);
+        }
+      }
+      for (int64_t col = 0; col < cols; col += kStep) {
+#pragma GCC unroll 16
+        for (int i = 0; i < 2 * kRows; ++i) {
+          const int s = i % kRows;
+          const int64_t at = col + i / kRows * 16;
+          const std::byte* from = W::kScaled ? reinterpret_cast<std::byte*>(halves[s]) + 2 * at
+                                             : weights[s] + at * W::kBytes;
+          if (!W::kScaled && (i < kRows || W::kBytes == 4)) __builtin_prefetch(from + kStreamAhead);
+          __m256 wide[2];
+          W::load(from, wide);
+#pragma GCC unroll 4
+          for (int m = 0; m < kInputs; ++m) {
+            sums[s][m] = _mm256_fmadd_ps(wide[0], _mm256_loadu_ps(x[m] + first + at), sums[s][m]);
+            sums[s][m] =
+                _mm256_fmadd_ps(wide[1], _mm256_loadu_ps(x[m] + first + at + 8), sums[s][m]);
           }
         }
       }
-      float scale = 1;
-      if constexpr (W::kScaled) scale = W::scale(scales, first);
-#pragma GCC unroll 4
-      for (int m = 0; m < kRows; ++m) {
-        __m256 sum = sums[m][0] + sums[m][1];
-        if constexpr (kChains == 4) sum += sums[m][2] + sums[m][3];
-        totals[m] = _mm256_fmadd_ps(sum, _mm256_set1_ps(scale), totals[m]);
-      }
+      each([&](int s, int m) SYNOD_AVX2 {
+        float scale = 1;
+        if constexpr (W::kScaled) scale = W::scale(scales[s], first);
+        totals[s][m] = _mm256_fmadd_ps(sums[s][m], _mm256_set1_ps(scale), totals[s][m]);
+      });
     }
-#pragma GCC unroll 4
-    for (int m = 0; m < kRows; ++m) product.sums[m * product.stride + row] = lane_sum(totals[m]);
+    each([&](int s, int m) SYNOD_AVX2 {
+      product.sums[m * product.stride + rows.index[s]] = lane_sum(totals[s][m]);
+    });
   }
 }
 
@@ -114,6 +135,9 @@ constexpr int kStreamRows = 4;
 
 template <class W>
 void stream(const quant::Matrix& w, const Product& product) {
+  if (W::kScaled && product.count == 1 && __builtin_cpu_is("amd")) {
+    return stream_fp8_by_bits(w, reinterpret_cast<const float*>(product.inputs[0]), product.sums);
+  }
   with_size<kStreamRows>(product.count, 0,
                          [&]<int kRows>(int) { stream_rows<W, kRows>(w, product); });
 }
@@ -178,7 +202,7 @@ SYNOD_AVX2 void unpack_f32(const quant::Matrix& w, int64_t col, int cols, std::b
     float* out = reinterpret_cast<float*>(panel) + 8 * half;
     for (int c = 0; c < cols; c += 4) {
       __m256i columns[4];
-      transpose_dwords(rows, (col + c) * F32::kBytes, columns);
+      transpose_dwords(rows.at, (col + c) * F32::kBytes, columns);
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) store256(out + (c + i) * kPanelRows, columns[i]);
     }

@@ -41,98 +41,118 @@ SYNOD_AVX2_INLINE __m256i add_pairs(__m256i words) {
   return _mm256_madd_epi16(words, _mm256_set1_epi16(1));
 }
 
-// A group's 32 codes, unsigned.
-template <class W>
-SYNOD_AVX2_INLINE __m256i load_codes(const std::byte* group) {
-  if constexpr (W::kBits == 8) {
-    return _mm256_xor_si256(load256(group + W::kCodesAt), _mm256_set1_epi8(-128));
-  } else {
-    const __m256i twice = _mm256_broadcastsi128_si256(load128(group + W::kCodesAt));
-    const __m256i shifted = _mm256_srlv_epi64(twice, _mm256_setr_epi64x(0, 0, 4, 4));
-    return _mm256_and_si256(shifted, _mm256_set1_epi8(15));
-  }
-}
-
 // The scales of kCount groups in a row, then zeros.
 template <class W, int kCount>
 SYNOD_AVX2_INLINE __m256 load_scales(const std::byte* first) {
-  if constexpr (W::kScaleStep == 2 && kCount == kGroups) return W::widen(load128(first));
+  if constexpr (kCount == kGroups && W::kScaleStep == 2) return W::widen(load128(first));
+  if constexpr (kCount == kGroups && W::kScaleStep == 18) {
+    // Dword i of the i-th 32 bytes has scale 2i in its low word, and dword i + 4 the next in its
+    // high.
+    const __m256i both = _mm256_blend_epi32(
+        _mm256_blend_epi32(load256(first), load256(first + 32), 0x22),
+        _mm256_blend_epi32(load256(first + 64), load256(first + 96), 0x88), 0xCC);
+    return W::widen(
+        _mm_blend_epi16(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1), 0xAA));
+  }
   __v8hi bits = {};
 #pragma GCC unroll 8
   for (int g = 0; g < kCount; ++g) bits[g] = load_unaligned<int16_t>(first + g * W::kScaleStep);
   return W::widen(reinterpret_cast<__m128i>(bits));
 }
 
-// Adds the products of the first kCount groups of x to three running sums.
-template <class W, int kCount>
-SYNOD_AVX2_INLINE void stream_block(const std::byte* codes, const std::byte* scales,
-                                    const Int8Block& x, __m256 sums[3]) {
-#pragma GCC unroll 8
-  for (int line = 0; line < kCount * W::kBytes; line += kCacheLine) {
-    __builtin_prefetch(codes + line + kStreamAhead);
-  }
-  if constexpr (W::kCodesAt == 0) __builtin_prefetch(scales + kStreamAhead / 4);
+// Nibbles' products are gathered in 16 bits, and bytes' in 32.
+template <class W>
+SYNOD_AVX2_INLINE __m256i add(__m256i a, __m256i b) {
+  return W::kBits == 4 ? _mm256_add_epi16(a, b) : _mm256_add_epi32(a, b);
+}
 
-  // Past the row's end, x holds leftovers.
-  const __m256 both =
-      _mm256_blend_ps(_mm256_setzero_ps(),
-                      load_scales<W, kCount>(scales) * _mm256_load_ps(x.scales), (1 << kCount) - 1);
-  const __m256i offsets = W::kBits == 8 ? load256(x.offsets) : add_pairs(load256(x.offsets));
-  sums[2] = _mm256_fmadd_ps(both, _mm256_cvtepi32_ps(offsets), sums[2]);
-  // Through memory, because a broadcast from there needs no arithmetic unit.
-  alignas(32) float factors[kGroups];
-  _mm256_store_ps(factors, both);
-  asm("" : "+m"(factors));
+SYNOD_AVX2_INLINE __m256i byte_products(const std::byte* codes, const int8_t* x) {
+  return add_pairs(_mm256_maddubs_epi16(load256(codes) ^ _mm256_set1_epi8(-128), load256(x)));
+}
+
+// The exact sums of products of the first kCount groups, one in each lane. Each step halves the
+// lanes that a group has, so that one conversion and one scaling serve all eight.
+template <class W, int kCount>
+SYNOD_AVX2_INLINE __m256i group_sums(const std::byte* codes, const Int8Block& x) {
+  const auto group = [&](int g) {
+    return codes + std::min(g, kCount - 1) * W::kBytes + W::kCodesAt;
+  };
+  __m256i pairs[4];  // groups g and g + 4
+#pragma GCC unroll 4
+  for (int g = 0; g < 4; ++g) {
+    if constexpr (W::kBits == 4) {
+      const __m256i both = _mm256_set_m128i(load128(group(g + 4)), load128(group(g)));
+      const __m256i nibble = _mm256_set1_epi8(15);
+      pairs[g] = add<W>(
+          _mm256_maddubs_epi16(both & nibble, load256(x.values + Int8Block::place(true, g, 0))),
+          _mm256_maddubs_epi16(_mm256_srli_epi16(both, 4) & nibble,
+                               load256(x.values + Int8Block::place(true, g, 1))));
+    } else {
+      const __m256i low = byte_products(group(g), x.values + g * kGroup);
+      const __m256i high =
+          g + 4 < kCount ? byte_products(group(g + 4), x.values + (g + 4) * kGroup) : low;
+      pairs[g] =
+          add<W>(_mm256_blend_epi32(low, high, 0xF0), _mm256_permute2x128_si256(low, high, 0x21));
+    }
+  }
+  const __m256i first =
+      add<W>(_mm256_unpacklo_epi32(pairs[0], pairs[1]), _mm256_unpackhi_epi32(pairs[0], pairs[1]));
+  const __m256i second =
+      add<W>(_mm256_unpacklo_epi32(pairs[2], pairs[3]), _mm256_unpackhi_epi32(pairs[2], pairs[3]));
+  const __m256i all = add<W>(add<W>(_mm256_unpacklo_epi64(first, second), load256(x.offsets)),
+                             _mm256_unpackhi_epi64(first, second));
+  return W::kBits == 4 ? add_pairs(all) : all;
+}
+
+// Adds the products of the first kCount groups of block `block` to each row's sum.
+template <class W, int kCount>
+SYNOD_AVX2_INLINE void stream_block(const std::byte* const codes[kStreams],
+                                    const std::byte* const scales[kStreams], const Int8Block* x,
+                                    int64_t block, __m256 sums[kStreams]) {
 #pragma GCC unroll 8
-  for (int g = 0; g < kCount; ++g) {
-    const __m256i words =
-        _mm256_maddubs_epi16(load_codes<W>(codes + g * W::kBytes), load256(x.values + g * kGroup));
-    sums[g % 2] = _mm256_fmadd_ps(_mm256_cvtepi32_ps(add_pairs(words)),
-                                  _mm256_broadcast_ss(factors + g), sums[g % 2]);
+  for (int s = 0; s < kStreams; ++s) {
+    const std::byte* at = codes[s] + block * kGroups * W::kBytes;
+    const std::byte* scale_at = W::kCodesAt > 0 ? at : scales[s] + block * kGroups * W::kScaleStep;
+#pragma GCC unroll 8
+    for (int line = 0; line < kCount * W::kBytes; line += kCacheLine) {
+      __builtin_prefetch(at + line + kStreamAhead);
+    }
+    if constexpr (W::kCodesAt == 0) __builtin_prefetch(scale_at + kStreamAhead / 2);
+    // Past the row's end, x holds leftovers.
+    const __m256 both = _mm256_blend_ps(
+        _mm256_setzero_ps(), load_scales<W, kCount>(scale_at) * _mm256_load_ps(x[block].scales),
+        (1 << kCount) - 1);
+    sums[s] =
+        _mm256_fmadd_ps(_mm256_cvtepi32_ps(group_sums<W, kCount>(at, x[block])), both, sums[s]);
   }
 }
 
-// One input. Bound by memory: reads each weight once, in order.
+// One input. Bound by memory: reads each weight once.
 template <class W>
 SYNOD_AVX2 void stream(const quant::Matrix& w, const Product& product) {
+  const auto* x = reinterpret_cast<const Int8Block*>(product.inputs[0]);
   const int64_t blocks = w.cols / Int8Block::kValues;
   const auto rest = static_cast<int>(w.cols % Int8Block::kValues / kGroup);
-  for (int64_t row = 0; row < w.rows; ++row) {
-    const std::byte* codes = w.row(row);
-    const std::byte* scales = W::scales(w, row);
-    const auto* x = reinterpret_cast<const Int8Block*>(product.inputs[0]);
-    __m256 sums[3] = {};
-    for (const Int8Block* end = x + blocks; x < end; ++x) {
-      stream_block<W, kGroups>(codes, scales, *x, sums);
-      codes += kGroups * W::kBytes;
-      scales += kGroups * W::kScaleStep;
+  for (int64_t first = 0; first < SpreadRows<kStreams>::spacing(w); ++first) {
+    const SpreadRows<kStreams> rows(w, first);
+    const std::byte* codes[kStreams];
+    const std::byte* scales[kStreams];
+    __m256 sums[kStreams];
+#pragma GCC unroll 8
+    for (int s = 0; s < kStreams; ++s) {
+      codes[s] = w.row(rows.index[s]);
+      scales[s] = W::scales(w, rows.index[s]);
+      sums[s] = _mm256_setzero_ps();
     }
-    switch (rest) {
-      case 1:
-        stream_block<W, 1>(codes, scales, *x, sums);
-        break;
-      case 2:
-        stream_block<W, 2>(codes, scales, *x, sums);
-        break;
-      case 3:
-        stream_block<W, 3>(codes, scales, *x, sums);
-        break;
-      case 4:
-        stream_block<W, 4>(codes, scales, *x, sums);
-        break;
-      case 5:
-        stream_block<W, 5>(codes, scales, *x, sums);
-        break;
-      case 6:
-        stream_block<W, 6>(codes, scales, *x, sums);
-        break;
-      case 7:
-        stream_block<W, 7>(codes, scales, *x, sums);
-        break;
-      default:
-        break;
+    for (int64_t block = 0; block < blocks; ++block)
+      stream_block<W, kGroups>(codes, scales, x, block, sums);
+    if (rest > 0) {
+      with_size<kGroups - 1>(rest, 0, [&]<int kCount>(int) SYNOD_AVX2 {
+        stream_block<W, kCount>(codes, scales, x, blocks, sums);
+      });
     }
-    product.sums[row] = lane_sum(sums[0] + sums[1] + sums[2]);
+#pragma GCC unroll 8
+    for (int s = 0; s < kStreams; ++s) product.sums[rows.index[s]] = lane_sum(sums[s]);
   }
 }
 
@@ -157,8 +177,8 @@ SYNOD_AVX2 void unpack(const quant::Matrix& w, int64_t col, int cols, std::byte*
       const int64_t at = (first + g) * W::kBytes + W::kCodesAt;
       __m256i low[4];
       __m256i high[4];
-      transpose_dwords(rows, at, low);
-      if constexpr (W::kBits == 8) transpose_dwords(rows, at + 16, high);
+      transpose_dwords(rows.at, at, low);
+      if constexpr (W::kBits == 8) transpose_dwords(rows.at, at + 16, high);
 #pragma GCC unroll 4
       for (int i = 0; i < 4; ++i) {
         if constexpr (W::kBits == 8) {
@@ -185,8 +205,9 @@ SYNOD_AVX2 void unpack(const quant::Matrix& w, int64_t col, int cols, std::byte*
   }
 }
 
+// As a float, since AMD's integer broadcast takes an arithmetic unit as well as a load.
 SYNOD_AVX2_INLINE __m256i splat_dword(const void* from) {
-  return _mm256_set1_epi32(load_unaligned<int32_t>(from));
+  return _mm256_castps_si256(_mm256_broadcast_ss(static_cast<const float*>(from)));
 }
 
 // Adds one group's products for kRows inputs to `totals`.
@@ -202,7 +223,8 @@ SYNOD_AVX2_INLINE void multiply_group(const PanelGroup& w, const Int8Block* cons
     asm("" : "+x"(codes[0]), "+x"(codes[1]));
 #pragma GCC unroll 4
     for (int m = 0; m < kRows; ++m) {
-      const __m256i four = splat_dword(x[m]->values + group * kGroup + 4 * step);
+      const __m256i four = splat_dword(x[m]->values + Int8Block::place(kBits == 4, group, 0) +
+                                       Int8Block::place(kBits == 4, 0, step / 4) + step % 4 * 4);
 #pragma GCC unroll 2
       for (int half = 0; half < 2; ++half) {
         const __m256i words = _mm256_maddubs_epi16(codes[half], four);

@@ -44,7 +44,11 @@ SYNOD_AVX2_INLINE void quantize_group(const float* x, Int8Block& block, int grou
     bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(evens_first));
     bytes = _mm256_permute4x64_epi64(bytes, 0xD8);
   }
-  store256(block.values + group * Int8Block::kGroup, bytes);
+  const auto half = [&](int index) {
+    const bool nibbles = kKind != InputKind::int8_for_bytes;
+    return reinterpret_cast<__m128i*>(block.values + Int8Block::place(nibbles, group, index));
+  };
+  _mm256_storeu2_m128i(half(1), half(0), bytes);
 
   const __m256i sums =
       _mm256_add_epi32(_mm256_add_epi32(codes[0], codes[1]), _mm256_add_epi32(codes[2], codes[3]));

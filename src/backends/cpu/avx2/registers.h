@@ -29,6 +29,20 @@ SYNOD_AVX2_INLINE __m256 from_bf16(__m128i bits) {
   return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
 }
 
+// Rows `first`, `first + spacing` and so on, which between them read a matrix as kCount streams.
+// Past the matrix's end, its last row again.
+template <int kCount>
+struct SpreadRows {
+  static int64_t spacing(const quant::Matrix& w) { return ceil_div(w.rows, kCount); }
+
+  SpreadRows(const quant::Matrix& w, int64_t first) {
+#pragma GCC unroll 8
+    for (int s = 0; s < kCount; ++s) index[s] = std::min(first + s * spacing(w), w.rows - 1);
+  }
+
+  int64_t index[kCount];
+};
+
 // The weight rows that make up half of a panel's lanes. Past the matrix's end, its last row again.
 struct EightRows {
   EightRows(const quant::Matrix& w, int half) {
@@ -43,11 +57,12 @@ struct EightRows {
 };
 
 // Takes 16 bytes at `offset` of each row. Lane r of out[i] becomes row r's i-th four.
-SYNOD_AVX2_INLINE void transpose_dwords(const EightRows& rows, int64_t offset, __m256i out[4]) {
+SYNOD_AVX2_INLINE void transpose_dwords(const std::byte* const rows[8], int64_t offset,
+                                        __m256i out[4]) {
   __m256i in[4];
 #pragma GCC unroll 4
   for (int r = 0; r < 4; ++r) {
-    in[r] = _mm256_set_m128i(load128(rows.at[r + 4] + offset), load128(rows.at[r] + offset));
+    in[r] = _mm256_set_m128i(load128(rows[r + 4] + offset), load128(rows[r] + offset));
   }
   const __m256i low01 = _mm256_unpacklo_epi32(in[0], in[1]);
   const __m256i low23 = _mm256_unpacklo_epi32(in[2], in[3]);

@@ -131,8 +131,7 @@ inline void score_many(const AttentionTask& task, const CachedPage& page, const 
     for (int64_t i = 0; i < kRows * dim; i += kLanes) {
       store(many.keys + i, load(page.keys + first * dim + i));
     }
-    const auto* next = reinterpret_cast<const std::byte*>(page.next_keys + first * dim);
-    Lookahead ahead = {next, next + kRows * dim * sizeof(uint16_t)};
+    Lookahead ahead = Lookahead::of(page.next_keys + first * dim, kRows * dim * sizeof(uint16_t));
     ahead.pace(many.padded / kTileCols * dim / AttentionTask::kDimStep);
     for (int query = 0; query < many.padded; query += kTileCols) {
       const float* q = many.queries + query * dim;

@@ -81,13 +81,18 @@ inline void to_half(uint16_t* out, const float* x, int64_t count) {
 
 inline double read_memory(const float* data, int64_t count) {
   constexpr int kLine = kCacheLine / sizeof(float);
+  constexpr int kRuns = 2 * kStreams;
+  const int64_t each = count / kRuns / kLine * kLine;
   Vector seen = splat(0);
-  for (int64_t i = 0; i + kLine <= count; i += kLine) {
-    __builtin_prefetch(data + i + 32 * kLine);
-    seen = hn::Or(seen, load(data + i));
+  for (int64_t i = 0; i < each; i += kLine) {
+#pragma GCC unroll 16
+    for (int run = 0; run < kRuns; ++run) {
+      __builtin_prefetch(data + run * each + i + kStreamAhead / sizeof(float));
+      seen = hn::Or(seen, load(data + run * each + i));
+    }
   }
   [[maybe_unused]] const volatile float keep = lane_sum(seen);
-  return static_cast<double>(count * sizeof(float));
+  return static_cast<double>(kRuns * each * sizeof(float));
 }
 
 inline double burn(int64_t rounds) {
