@@ -25,7 +25,9 @@ async function readDefaults() {
   const loaded = !model || models.find(({ id }) => id === model)?.status?.value === "loaded";
   const query = model ? `?model=${encodeURIComponent(model)}` : "";
   const props = loaded ? await getJson(`props${query}`).catch(() => null) : null;
-  if (model === chosenModel()) showDefaults(props?.default_generation_settings?.params ?? {});
+  if (model !== chosenModel()) return;
+  showDefaults(props?.default_generation_settings?.params ?? {});
+  find("#thinking").hidden = props?.chat_template_caps?.supports_reasoning === false;
 }
 
 function showModels() {
