@@ -50,20 +50,20 @@ SYNOD_AVX2 void add_span(const quant::Matrix& w, const __m256* x, float* out) {
       totals[s] = _mm256_setzero_ps();
     }
     for (int64_t first = 0; first < w.cols; first += kScaleCols) {
-      __m256 sums[kStreams][2] = {};
+      __m256 sums[kStreams] = {};
       for (int64_t col = first; col < std::min(first + kScaleCols, w.cols); col += kStep) {
 #pragma GCC unroll 8
         for (int s = 0; s < kStreams; ++s) {
           __builtin_prefetch(weights[s] + col + kStreamAhead);
           const __m256i codes = load256(weights[s] + col);
-          sums[s][0] = add_top_bytes(_mm256_slli_epi32(codes, 16), x + col / 8, sums[s][0]);
-          sums[s][1] = add_top_bytes(codes, x + col / 8 + 2, sums[s][1]);
+          sums[s] = add_top_bytes(_mm256_slli_epi32(codes, 16), x + (col >> 3), sums[s]);
+          sums[s] = add_top_bytes(codes, x + (col >> 3) + 2, sums[s]);
         }
       }
 #pragma GCC unroll 8
       for (int s = 0; s < kStreams; ++s) {
         const auto scale = load_unaligned<float>(scales[s] + first / kScaleCols * sizeof(float));
-        totals[s] = _mm256_fmadd_ps(sums[s][0] + sums[s][1], _mm256_set1_ps(scale), totals[s]);
+        totals[s] = _mm256_fmadd_ps(sums[s], _mm256_set1_ps(scale), totals[s]);
       }
     }
 #pragma GCC unroll 8
