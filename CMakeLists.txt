@@ -36,7 +36,7 @@ set_source_files_properties(src/server/status_routes.cpp PROPERTIES
 synod_sources(cli_sources src/cli)
 if(cli_sources)
   add_executable(synod ${cli_sources})
-  target_link_libraries(synod PRIVATE synod_server PkgConfig::edit)
+  target_link_libraries(synod PRIVATE synod_server CURL::libcurl PkgConfig::edit)
   target_compile_definitions(synod PRIVATE SYNOD_VERSION="${PROJECT_VERSION}")
 endif()
 

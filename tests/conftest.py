@@ -42,6 +42,18 @@ class Synod:
         return result
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_settings_of_this_machine(tmp_path_factory):
+    """Hides its configuration files and variables from every program that a test starts."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.startswith(("SYNOD_", "LLAMA_")) and name != "SYNOD_BIN":
+                patch.delenv(name)
+        patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+        patch.setenv("SYNOD_SYSTEM_CONFIG", os.devnull)
+        yield
+
+
 @pytest.fixture(scope="session")
 def synod():
     path = Path(os.environ.get("SYNOD_BIN") or ROOT / "build" / "bin" / "synod").resolve()

@@ -58,13 +58,7 @@ class Server:
     def __init__(self, synod, *args, env=None, cwd=None, ready=True):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
-        # No settings of the user who runs the tests.
-        inherited = {
-            name: value
-            for name, value in os.environ.items()
-            if not name.startswith(("SYNOD_", "LLAMA_"))
-        }
-        changed = {**inherited, "XDG_CONFIG_HOME": self._folder.name, **(env or {})}
+        changed = {**os.environ, **(env or {})}
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [synod.path, "serve", *map(str, args), "--port", "0"],

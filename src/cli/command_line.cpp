@@ -4,28 +4,62 @@
 #include <string>
 
 #include "base/error.h"
+#include "cli/option_values.h"
+#include "cli/settings/configuration.h"
+#include "cli/settings/peer_flags.h"
+#include "cli/settings/sources.h"
 
 namespace synod {
 namespace {
 
-bool asks_for_help(std::string_view argument) { return argument == "-h" || argument == "--help"; }
+bool asks_for_help(std::string_view argument) {
+  return argument == "-h" || argument == "--help" || argument == "--usage";
+}
 
-const Option& find_option(std::span<const Option* const> options, std::string_view flag) {
+// The first word of a pasted command line.
+bool is_peer_program(std::string_view word) {
+  return word == "llama-server" || word.ends_with("/llama-server");
+}
+
+// Whether `word` is the value of a flag that the peers take both with and without one.
+bool is_optional_value(const Setting& flag, std::string_view word) {
+  if (flag.peer != nullptr) {
+    return flag.peer->optional_value && (word == "auto" || switch_value(word).has_value());
+  }
+  return flag.name == "--webui" && (word == "auto" || word == "none" || word == "llamacpp");
+}
+
+Setting identify(const Command& command, std::string_view flag) {
+  Setting setting{.name = std::string(flag), .text = "true", .origin = std::string(kCommandLine)};
   // llama.cpp takes --top_k for --top-k.
   std::string spelling(flag);
   std::ranges::replace(spelling, '_', '-');
-  for (const Option* option : options) {
-    if (std::ranges::find(option->flags, spelling) != option->flags.end()) return *option;
+  for (const Option* option : command.options()) {
+    if (option->has_flag(spelling)) setting.option = option;
   }
-  throw UsageError("Unknown option '{}'.", flag);
+  if (setting.option == nullptr && command.serves()) setting.peer = find_peer_flag(spelling);
+  if (setting.option != nullptr || setting.peer != nullptr) return setting;
+  throw UsageError("Unknown option '{}'.{}", flag,
+                   command.has(Group::launch) ? " Put the client's arguments after --." : "");
 }
 
-void set(const Option& option, std::string_view flag, std::string_view text, Options& values) {
-  try {
-    option.set(values, text);
-  } catch (const UsageError& expected) {
-    throw UsageError("{}: got '{}', expected {}.", flag, text, expected.what());
+// Takes one flag and its values from `next`.
+Setting take_flag(const Command& command, Arguments::iterator& next, Arguments::iterator end) {
+  const std::string_view argument = *next++;
+  const std::string_view flag = argument.substr(0, argument.find('='));
+  Setting setting = identify(command, flag);
+  const std::string_view value = setting.option ? setting.option->value : "VALUE";
+  const int count = setting.peer ? setting.peer->values : value.empty() ? 0 : 1;
+  if (flag.size() < argument.size()) {
+    setting.text = argument.substr(flag.size() + 1);
+  } else if (end - next < count) {
+    throw UsageError("{} needs a value: {} {}.", flag, flag, value);
+  } else if (count > 0 || (next != end && is_optional_value(setting, *next))) {
+    setting.text = *next;
+    next += std::max(count, 1);
   }
+  if (command.serves()) setting.cede_to_peer();
+  return setting;
 }
 
 }  // namespace
@@ -49,47 +83,48 @@ const Command* take_command(Arguments& arguments) {
 }
 
 std::optional<Options> parse_options(const Command& command, Arguments arguments) {
-  const std::vector<const Option*> options = command.options();
-  std::vector<const Option*> given;
+  const auto dashes = [&](auto place) { return place != arguments.end() && *place == "--"; };
+  SettingList flags;
   std::vector<std::string_view> operands;
-  Options values;
-  for (auto next = arguments.begin(); next != arguments.end();) {
-    const std::string_view argument = *next++;
-    if (asks_for_help(argument)) return std::nullopt;
-    if (argument == "--") {
-      operands.insert(operands.end(), next, arguments.end());
-      break;
+  auto next = arguments.begin();
+  while (next != arguments.end() && !dashes(next)) {
+    if (asks_for_help(*next)) return std::nullopt;
+    if (next->starts_with('-')) {
+      flags.push_back(take_flag(command, next, arguments.end()));
+    } else if (const std::string_view word = *next++; !command.serves() || !is_peer_program(word)) {
+      operands.push_back(word);
     }
-    if (!argument.starts_with('-')) {
-      operands.push_back(argument);
-      continue;
-    }
-    const std::string_view flag = argument.substr(0, argument.find('='));
-    const Option& option = find_option(options, flag);
-    given.push_back(&option);
-    if (flag.size() < argument.size()) {
-      set(option, flag, argument.substr(flag.size() + 1), values);
-    } else if (option.value.empty()) {
-      set(option, flag, "true", values);
-    } else if (next != arguments.end()) {
-      set(option, flag, *next++, values);
-    } else {
-      throw UsageError("{} needs a value: {} {}.", flag, flag, option.value);
-    }
+  }
+  const std::vector<std::string> rest(dashes(next) ? next + 1 : next, arguments.end());
+  const bool launches = command.has(Group::launch);
+  if (!launches) operands.insert(operands.end(), rest.begin(), rest.end());
+
+  // So that bad usage is reported before any file is read.
+  Options given;
+  for (const Setting& flag : flags) flag.apply(given);
+  const size_t room = launches || (command.takes_model() && given.model.empty()) ? 1 : 0;
+  if (operands.size() > room) {
+    throw UsageError("Unexpected argument '{}'. {}", operands[room],
+                     launches ? "Put the client's arguments after --."
+                              : "Put quotes around text that has spaces.");
+  }
+  if (!launches && !operands.empty()) {
+    flags.push_back({.option = &option_with_key("model"),
+                     .name = "MODEL",
+                     .text = std::string(operands.front()),
+                     .origin = std::string(kCommandLine)});
   }
 
-  for (const std::string_view operand : operands) {
-    if (!command.takes_model() || !values.model.empty()) {
-      throw UsageError("Unexpected argument '{}'. Put quotes around text that has spaces.",
-                       operand);
-    }
-    values.model = operand;
+  Options values = configure(command, flags);
+  if (launches) {
+    values.client = operands.empty() ? "" : operands.front();
+    values.client_arguments = rest;
   }
-  if (command.takes_model() && values.model.empty()) {
+  if (command.takes_model() && values.model.empty() && command.run != config_command) {
     throw UsageError("MODEL is missing: give a folder, a GGUF file or owner/name.");
   }
-  for (const Option* option : options) {
-    if (option->required && std::ranges::find(given, option) == given.end()) {
+  for (const Option* option : command.options()) {
+    if (option->traits.required && std::ranges::count(flags, option, &Setting::option) == 0) {
       throw UsageError("{} {} is missing.", option->flags.front(), option->value);
     }
   }

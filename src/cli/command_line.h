@@ -18,7 +18,8 @@ using Arguments = std::span<const std::string_view>;
 // help. Throws a UsageError.
 const Command* take_command(Arguments& arguments);
 
-// Nothing if they ask for the command's help. Throws a UsageError.
+// The arguments over the environment and the configuration files. Nothing if they ask for the
+// command's help. Throws a UsageError for a bad argument, and an Error for a bad file or variable.
 std::optional<Options> parse_options(const Command& command, Arguments arguments);
 
 }  // namespace synod

@@ -8,6 +8,9 @@
 namespace synod {
 namespace {
 
+const std::vector<Group> kServeGroups = {Group::server,   Group::served_model, Group::chat_template,
+                                         Group::sampling, Group::engine,       Group::common};
+
 const std::vector<Command> kCommands = {
     {"run",
      "Write one reply, or chat in the terminal",
@@ -18,12 +21,22 @@ const std::vector<Command> kCommands = {
      "context is an error; a reply that fills the context ends with a warning.",
      {Group::prompt, Group::chat_template, Group::sampling, Group::engine, Group::common},
      run_command},
-    {"serve",
-     "Serve a model over HTTP",
+    {"serve", "Serve a model over HTTP",
      "Speaks OpenAI's and Anthropic's APIs and llama-server's routes, and has a chat page at /. It "
-     "listens at once, loads the model meanwhile, and stops at SIGTERM or Ctrl-C.",
-     {Group::server, Group::chat_template, Group::sampling, Group::engine, Group::common},
-     serve_command},
+     "listens at once, loads the model meanwhile, and stops at SIGTERM or Ctrl-C. Configured "
+     "models "
+     "are served too, and with one of them MODEL may be left out. It takes a command line of "
+     "llama-server or ik_llama.cpp, and says which flags it ignores.",
+     kServeGroups, serve_command},
+    {"launch",
+     "Start a coding agent against a running server",
+     "CLIENT is claude, codex or opencode. It gets the server's address, key, model and context "
+     "size, and long time-outs. None of its files is changed. ARGUMENTS go to the client.",
+     {Group::launch},
+     launch_command},
+    {"config", "Print each setting and where it came from",
+     "Shows what 'synod serve' would run with, given the same arguments. Keys are hidden.",
+     kServeGroups, config_command},
     {"pull",
      "Download a model, or update it",
      "Fetches the files that the model needs into the Hugging Face cache, and prints their path. "
@@ -78,9 +91,12 @@ const std::vector<Command> kCommands = {
 
 std::span<const Command> command_table() { return kCommands; }
 
-bool Command::takes_model() const {
-  return std::ranges::find(groups, Group::common) != groups.end();
+std::span<const Option* const> serve_options() {
+  static const std::vector<const Option*> options = Command{.groups = kServeGroups}.options();
+  return options;
 }
+
+bool Command::has(Group group) const { return std::ranges::find(groups, group) != groups.end(); }
 
 std::vector<const Option*> Command::options() const {
   std::vector<const Option*> result;

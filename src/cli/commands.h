@@ -16,16 +16,24 @@ struct Command {
   std::vector<Group> groups;
   void (*run)(const Options& options);  // throws on failure
 
+  bool has(Group group) const;
+  // Whether it takes a server's settings: several models, and the peers' flags.
+  bool serves() const { return has(Group::server); }
   // Every command with the common options takes a MODEL.
-  bool takes_model() const;
+  bool takes_model() const { return has(Group::common); }
   // Those of its groups, in their order.
   std::vector<const Option*> options() const;
 };
 
 std::span<const Command> command_table();
 
+// The options that the environment and files can set.
+std::span<const Option* const> serve_options();
+
 void run_command(const Options& options);
 void serve_command(const Options& options);
+void launch_command(const Options& options);
+void config_command(const Options& options);
 void pull_command(const Options& options);
 void inspect_command(const Options& options);
 void bench_command(const Options& options);

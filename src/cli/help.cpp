@@ -13,8 +13,8 @@ constexpr size_t kHelpIndent = 28;
 constexpr size_t kPageWidth = 100;
 
 constexpr std::string_view kModel =
-    "MODEL is a checkpoint folder, a GGUF file (any shard of a split one), or owner/name[:quant] "
-    "on Hugging Face.";
+    "MODEL is a checkpoint folder, a GGUF file (any shard of a split one), owner/name[:quant] on "
+    "Hugging Face, or the name of a section in a configuration file.";
 constexpr std::string_view kStreams =
     "Results go to standard output, progress and logs to standard error. The exit status is 0 for "
     "success, 1 for bad input or failure, and 2 for bad usage.";
@@ -26,6 +26,8 @@ struct SharedGroup {
   std::string_view anchor;
 };
 constexpr std::array kSharedGroups = {
+    SharedGroup{Group::server, "Server", "server"},
+    SharedGroup{Group::served_model, "Model", "model"},
     SharedGroup{Group::chat_template, "Template", "template"},
     SharedGroup{Group::sampling, "Sampling", "sampling"},
     SharedGroup{Group::engine, "Engine", "engine"},
@@ -60,19 +62,26 @@ std::string spellings(const Option& option) {
 
 std::string usage(const Command& command) {
   std::string result = fmt::format("synod {}", command.name);
-  if (!command.takes_model()) return result;
-  result += " MODEL";
+  if (command.has(Group::launch)) return result + " CLIENT [options] [-- ARGUMENTS]";
+  if (command.groups.empty()) return result;
+  if (command.takes_model()) result += command.serves() ? " [MODEL]" : " MODEL";
   for (const Option* option : command.options()) {
-    if (option->required) result += fmt::format(" {} {}", option->flags.front(), option->value);
+    if (option->traits.required)
+      result += fmt::format(" {} {}", option->flags.front(), option->value);
   }
   return result + " [options]";
+}
+
+std::string meaning(const Option& option, std::string_view quote) {
+  if (option.traits.variable.empty()) return std::string(option.help);
+  return fmt::format("{0} ({1}{2}{1})", option.help, quote, option.traits.variable);
 }
 
 std::string page_rows(Group group) {
   std::string rows;
   for (const Option& option : option_table()) {
     if (option.group == group)
-      rows += fmt::format("| `{}` | {} |\n", spellings(option), option.help);
+      rows += fmt::format("| `{}` | {} |\n", spellings(option), meaning(option, "`"));
   }
   return rows;
 }
@@ -114,10 +123,11 @@ std::string command_help(const Command& command) {
   std::string text =
       fmt::format("Usage: {}\n\n{}", usage(command),
                   wrap(fmt::format("{}. {}", command.summary, command.details), kHelpWidth));
-  if (!command.takes_model()) return text;
-  text += fmt::format("\n{}\nOptions:\n", wrap(kModel, kHelpWidth));
+  if (command.groups.empty()) return text;
+  if (command.takes_model()) text += "\n" + wrap(kModel, kHelpWidth);
+  text += "\nOptions:\n";
   for (const Option* option : command.options())
-    text += help_entry(spellings(*option), option->help);
+    text += help_entry(spellings(*option), meaning(*option, ""));
   return text;
 }
 
@@ -128,7 +138,8 @@ std::string reference_page() {
       wrap(kModel, kPageWidth), wrap(kStreams, kPageWidth),
       wrap("`synod COMMAND --help` lists a command's options, and `synod --version` prints the "
            "version. Flags that llama.cpp has keep its spelling. [Sampling](sampling.md) explains "
-           "how a token is chosen.",
+           "how a token is chosen. [Configuration](configuration.md) explains files and variables; "
+           "a variable of llama.cpp's stands after its option here.",
            kPageWidth));
   for (const Command& command : command_table()) page += page_section(command);
   for (const SharedGroup& shared : kSharedGroups) {

@@ -1,6 +1,7 @@
 // Runs a command, and turns what it throws into one message and an exit status.
 
 #include <cstdio>
+#include <cstdlib>
 #include <filesystem>
 #include <new>
 
@@ -22,6 +23,12 @@ int fail(int status, std::string_view message) {
   return status;
 }
 
+void set_up_process(const Options& options) {
+  if (options.verbose) log::set_level(log::Level::debug);
+  if (options.offline) setenv("HF_HUB_OFFLINE", "1", 1);
+  if (!options.hub_token.empty()) setenv("HF_TOKEN", options.hub_token.c_str(), 1);
+}
+
 int run_program(Arguments arguments) {
   const Command* command = nullptr;
   try {
@@ -30,7 +37,7 @@ int run_program(Arguments arguments) {
     } else if (command = take_command(arguments); command == nullptr) {
       print(program_help());
     } else if (const auto options = parse_options(*command, arguments)) {
-      if (options->verbose) log::set_level(log::Level::debug);
+      set_up_process(*options);
       command->run(*options);
     } else {
       print(command_help(*command));

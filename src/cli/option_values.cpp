@@ -85,10 +85,33 @@ float parse_number(std::string_view text, double least, double most) {
   return static_cast<float>(value);
 }
 
+std::optional<bool> switch_value(std::string_view text) {
+  std::string word(text);
+  for (char& letter : word) letter = std::tolower(static_cast<unsigned char>(letter));
+  for (const char* yes : {"true", "on", "yes", "enabled", "1"}) {
+    if (word == yes) return true;
+  }
+  for (const char* no : {"false", "off", "no", "disabled", "0"}) {
+    if (word == no) return false;
+  }
+  return std::nullopt;
+}
+
 bool parse_switch(std::string_view text) {
-  if (text == "true" || text == "on" || text == "1") return true;
-  if (text == "false" || text == "off" || text == "0") return false;
+  if (const std::optional<bool> value = switch_value(text)) return *value;
   throw UsageError("true or false");
+}
+
+std::vector<std::string_view> split_list(std::string_view text, char separator) {
+  std::vector<std::string_view> items;
+  while (!text.empty()) {
+    std::string_view item = text.substr(0, text.find(separator));
+    text.remove_prefix(std::min(text.size(), item.size() + 1));
+    while (item.starts_with(' ')) item.remove_prefix(1);
+    while (item.ends_with(' ')) item.remove_suffix(1);
+    if (!item.empty()) items.push_back(item);
+  }
+  return items;
 }
 
 uint64_t parse_size(std::string_view text) {

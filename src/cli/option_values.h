@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,12 @@ inline constexpr int kLargestCount = 1'000'000'000;
 int64_t parse_integer(std::string_view text, int64_t least, int64_t most = kLargestCount);
 float parse_number(std::string_view text, double least, double most);
 bool parse_switch(std::string_view text);
+
+// Of true, on, yes, enabled, 1 and their opposites, in any case. Nothing for other text.
+std::optional<bool> switch_value(std::string_view text);
+
+// The items between separators, less the spaces around them. Empty ones are left out.
+std::vector<std::string_view> split_list(std::string_view text, char separator);
 
 // Bytes. K, M, G, T and KiB, MiB, ... are powers of 1024; KB, MB, ... are powers of 1000.
 uint64_t parse_size(std::string_view text);

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cli/option_values.h"
+#include "cli/template_variables.h"
 
 namespace synod {
 namespace {
@@ -85,47 +86,111 @@ void add_logit_bias(Options& options, Text text) {
       });
 }
 
+void set_template_variables(Options& options, Text text) {
+  options.chat_template_kwargs = text;
+  template_variables(options);
+}
+
+void add_names(std::vector<std::string>& names, Text text) {
+  const std::vector<Text> items = split_list(text, ',');
+  if (items.empty()) throw UsageError("a value, or several between commas");
+  names.insert(names.end(), items.begin(), items.end());
+}
+
+void set_host(Options& options, Text text) {
+  if (text.empty() || text.ends_with(".sock")) throw UsageError("an IP address or a host's name");
+  options.server.host = text;
+}
+
+void set_port(Options& options, Text text) { options.server.port = parse_integer(text, 0, 65535); }
+
+// An empty key is an error: an unset variable in a script must not open the server to all.
+void add_api_keys(Options& options, Text text) { add_names(options.server.api_keys, text); }
+
+void add_api_key_file(Options& options, Text text) { options.api_key_files.emplace_back(text); }
+
+// ik_llama.cpp names one of its pages, or none.
+void set_page(Options& options, Text text) {
+  options.server.page =
+      text == "auto" || text == "llamacpp" || (text != "none" && parse_switch(text));
+}
+
+void set_parallel(Options& options, Text text) {
+  options.scheduler.most_running =
+      text == "-1" ? SchedulerOptions().most_running : static_cast<int>(parse_integer(text, 1));
+}
+
+void set_reasoning(Options& options, Text text) {
+  options.thinking = switch_value(text);
+  if (!options.thinking && text != "auto") throw UsageError("on, off or auto");
+}
+
+void set_reasoning_budget(Options& options, Text text) {
+  const int64_t count = parse_integer(text, -1);
+  options.reasoning_budget = count < 0 ? std::nullopt : std::optional(count);
+}
+
+void set_reasoning_format(Options& options, Text text) {
+  options.reasoning_as_text = text == "none" || text == "deepseek-legacy";
+  if (!options.reasoning_as_text && text != "auto" && text != "deepseek") {
+    throw UsageError("auto, deepseek, deepseek-legacy or none");
+  }
+}
+
+// For an option that says where other settings are.
+void read_by_configure(Options& /*options*/, Text /*text*/) {}
+
 using S = SamplingSettings;
 
 // clang-format off
 const std::vector<Option> kOptions = {
     {Group::common, {"-m", "--model"}, "MODEL",
      "Another way to give MODEL.",
-     set_text<&Options::model>},
+     set_text<&Options::model>, {.variable = "LLAMA_ARG_MODEL", .usual = "none"}},
     {Group::common, {"-hf", "-hfr", "--hf-repo"}, "NAME",
      "Another way to give a MODEL that is on Hugging Face.",
-     set_text<&Options::model>},
-    {Group::common, {"-v", "--verbose"}, "",
+     set_text<&Options::model>, {.variable = "LLAMA_ARG_HF_REPO"}},
+    {Group::common, {"-v", "--verbose", "--log-verbose"}, "",
      "Log details on standard error.",
-     set_switch<&Options::verbose>},
+     set_switch<&Options::verbose>, {.usual = "false"}},
+    {Group::common, {"--offline"}, "",
+     "Download nothing, as with HF_HUB_OFFLINE=1.",
+     set_switch<&Options::offline>, {.variable = "LLAMA_ARG_OFFLINE", .usual = "false"}},
+    {Group::common, {"-hft", "--hf-token"}, "TOKEN",
+     "For Hugging Face, in place of HF_TOKEN.",
+     set_text<&Options::hub_token>, {.secret = true, .usual = "none"}},
 
     {Group::engine, {"-dev", "--device"}, "NAME",
-     "auto (the default), cpu, cuda, vulkan, or reference: slow, plain code to check the others "
+     "auto (the default), cpu (or none), cuda, vulkan, or reference: slow, plain code to check the others "
      "against. A device that is absent is an error.",
-     [](Options& options, Text text) { options.engine.device = text; }},
+     [](Options& options, Text text) { options.engine.device = text == "none" ? "cpu" : text; },
+     {.variable = "LLAMA_ARG_DEVICE", .usual = "auto"}},
     {Group::engine, {"--ram"}, "SIZE",
      "Plan for this much memory, not for what the machine has. 24G and 24GiB count in powers of "
      "1024, 24GB in powers of 1000, and a bare number in bytes.",
-     [](Options& options, Text text) { options.engine.ram = parse_size(text); }},
+     [](Options& options, Text text) { options.engine.ram = parse_size(text); },
+     {.usual = "auto"}},
     {Group::engine, {"--vram"}, "SIZE",
      "The same for a GPU's memory, when the device is one.",
-     [](Options& options, Text text) { options.engine.vram = parse_size(text); }},
+     [](Options& options, Text text) { options.engine.vram = parse_size(text); },
+     {.usual = "auto"}},
     {Group::engine, {"--dense"}, "MODE",
      "The matrices outside the routed experts: keep them as shipped, round them to q8_0, or auto "
      "(the default), which rounds them only when that alone lets them fit on a GPU.",
-     set_dense},
+     set_dense, {.usual = "auto"}},
     {Group::engine, {"-t", "--threads"}, "N",
      "CPU threads. Default, or 0 or -1: one for each physical core.",
-     set_threads},
+     set_threads, {.variable = "LLAMA_ARG_THREADS", .usual = "auto"}},
     {Group::engine, {"-c", "--ctx-size"}, "N",
      "Tokens that the context holds. Default, or 0: chosen from the model and the memory.",
-     [](Options& options, Text text) { options.engine.context = parse_integer(text, 0); }},
+     [](Options& options, Text text) { options.engine.context = parse_integer(text, 0); },
+     {.variable = "LLAMA_ARG_CTX_SIZE", .usual = "auto"}},
     {Group::engine, {"-b", "--batch-size"}, "N",
      "The most tokens in one step. Default: chosen from the model and the memory.",
-     set_positive<&Options::batch_rows>},
+     set_positive<&Options::batch_rows>, {.variable = "LLAMA_ARG_BATCH", .usual = "auto"}},
     {Group::engine, {"-ub", "--ubatch-size"}, "N",
      "The same. When both are given, the smaller counts.",
-     set_positive<&Options::micro_batch_rows>},
+     set_positive<&Options::micro_batch_rows>, {.variable = "LLAMA_ARG_UBATCH", .usual = "auto"}},
 
     {Group::json, {"--json"}, "",
      "Print JSON.",
@@ -153,96 +218,166 @@ const std::vector<Option> kOptions = {
 
     {Group::chat_template, {"--chat-template-file"}, "FILE",
      "A Jinja template to use in place of the model's.",
-     set_text<&Options::chat_template_file>},
+     set_text<&Options::chat_template_file>,
+     {.variable = "LLAMA_ARG_CHAT_TEMPLATE_FILE", .usual = "the model's"}},
     {Group::chat_template, {"--chat-template-kwargs"}, "JSON",
      "Variables for the template, as an object. {\"thinking\":false} turns Kimi's reasoning off.",
-     set_text<&Options::chat_template_kwargs>},
+     set_template_variables, {.variable = "LLAMA_ARG_CHAT_TEMPLATE_KWARGS", .usual = "none"}},
 
     {Group::sampling, {"--temp", "--temperature"}, "T",
      "Divides the logits. 0 takes the likeliest token. Default: the model's.",
-     change_number<&S::temperature, 0, 1'000'000>},
+     change_number<&S::temperature, 0, 1'000'000>, {.usual = "the model's"}},
     {Group::sampling, {"--top-k"}, "N",
      "Keep the N likeliest tokens; 0 keeps all. Default: the model's.",
-     change_integer<&S::top_k, -1>},
+     change_integer<&S::top_k, -1>, {.variable = "LLAMA_ARG_TOP_K", .usual = "the model's"}},
     {Group::sampling, {"--top-p"}, "P",
      "Keep the fewest tokens whose probabilities add up to P; 1 keeps all. Default: the model's.",
-     change_number<&S::top_p, 0, 1>},
+     change_number<&S::top_p, 0, 1>, {.usual = "the model's"}},
     {Group::sampling, {"--min-p"}, "P",
      "Keep tokens at least P times as likely as the likeliest; 0 keeps all. Default: the model's.",
-     change_number<&S::min_p, 0, 1>},
+     change_number<&S::min_p, 0, 1>, {.usual = "the model's"}},
     {Group::sampling, {"-s", "--seed"}, "N",
      "Makes the choices repeatable. Default, or -1: a new seed for each reply.",
-     set_seed},
+     set_seed, {.usual = "-1"}},
     {Group::sampling, {"--repeat-penalty"}, "X",
      "Divides the positive logits of recent tokens, and multiplies their negative ones. Default: "
      "the model's, or 1.",
      [](Options& options, Text text) {
        change(options, &S::repeat_penalty, parse_number(text, 0.01, 100));
-     }},
+     }, {.usual = "the model's"}},
     {Group::sampling, {"--presence-penalty"}, "X",
      "Subtracted from the logits of recent tokens. Default: 0.",
-     change_number<&S::presence_penalty, -1000, 1000>},
+     change_number<&S::presence_penalty, -1000, 1000>, {.usual = "0"}},
     {Group::sampling, {"--frequency-penalty"}, "X",
      "The same, once for each time that the token occurs. Default: 0.",
-     change_number<&S::frequency_penalty, -1000, 1000>},
+     change_number<&S::frequency_penalty, -1000, 1000>, {.usual = "0"}},
     {Group::sampling, {"--repeat-last-n"}, "N",
      "How many tokens count as recent; -1 is all. Default: the model's, or 64.",
-     change_integer<&S::penalty_window, -1>},
+     change_integer<&S::penalty_window, -1>, {.usual = "the model's"}},
     {Group::sampling, {"--dry-multiplier"}, "X",
      "The DRY penalty on a token that would extend a repeated passage. Default: 0.",
-     change_number<&S::dry_multiplier, 0, 1000>},
+     change_number<&S::dry_multiplier, 0, 1000>, {.usual = "0"}},
     {Group::sampling, {"--dry-base"}, "X",
      "How many times larger that penalty grows with each repeated token. Default: 1.75.",
-     change_number<&S::dry_base, 1, 1000>},
+     change_number<&S::dry_base, 1, 1000>, {.usual = "1.75"}},
     {Group::sampling, {"--dry-allowed-length"}, "N",
      "The longest repetition that DRY leaves alone. Default: 2.",
-     change_integer<&S::dry_allowed_length, 0>},
+     change_integer<&S::dry_allowed_length, 0>, {.usual = "2"}},
     {Group::sampling, {"--dry-penalty-last-n"}, "N",
      "How many tokens DRY looks back over. Default, or -1: all.",
-     change_integer<&S::dry_window, -1>},
+     change_integer<&S::dry_window, -1>, {.usual = "-1"}},
     {Group::sampling, {"--dry-sequence-breaker"}, "TEXT",
      "Text that ends a repetition, or none. May be repeated. Default: a line end (written \\n), a "
      "colon, a double quote and an asterisk.",
-     add_dry_breaker},
+     add_dry_breaker, {.repeats = true, .usual = "\\n : \" *"}},
     {Group::sampling, {"-l", "--logit-bias"}, "ID+X",
      "Adds to a token's logit: 15043+1.5 favours it, 15043-inf bans it. May be repeated.",
-     add_logit_bias},
+     add_logit_bias, {.repeats = true, .usual = "none"}},
 
     {Group::server, {"--host"}, "HOST",
      "The address or name to listen on. Default: 127.0.0.1.",
-     [](Options& options, Text text) { options.server.host = text; }},
+     set_host, {.variable = "LLAMA_ARG_HOST", .usual = "127.0.0.1"}},
     {Group::server, {"--port"}, "N",
      "The port; 0 takes any that is free. Default: 8080.",
-     [](Options& options, Text text) { options.server.port = parse_integer(text, 0, 65535); }},
-    {Group::server, {"-a", "--alias"}, "NAME",
-     "The model's name in the APIs. Default: that of its file or folder.",
-     set_text<&Options::alias>},
+     set_port, {.variable = "LLAMA_ARG_PORT", .usual = "8080"}},
     {Group::server, {"--api-key"}, "KEY",
-     "A key that requests must carry. May be repeated.",
-     [](Options& options, Text text) { options.server.api_keys.emplace_back(text); }},
+     "A key that requests must carry, or several between commas. May be repeated.",
+     add_api_keys,
+     {.repeats = true, .secret = true, .variable = "LLAMA_API_KEY", .usual = "none"}},
+    {Group::server, {"--api-key-file"}, "FILE",
+     "Keys, one on each line. A line that starts with # is a comment. May be repeated.",
+     add_api_key_file, {.repeats = true, .variable = "LLAMA_ARG_API_KEY_FILE", .usual = "none"}},
     {Group::server, {"--allow-host"}, "NAME",
-     "A further name by which clients may reach the server. May be repeated.",
-     [](Options& options, Text text) { options.server.allowed_hosts.emplace_back(text); }},
-    {Group::server, {"--allow-origin"}, "URL",
-     "A web site whose pages may use the server. May be repeated.",
-     [](Options& options, Text text) { options.server.allowed_origins.emplace_back(text); }},
-    {Group::server, {"-np", "--parallel"}, "N",
-     "The most replies that run at once. They share the context. Default: 16.",
-     [](Options& options, Text text) { options.scheduler.most_running = parse_integer(text, 1); }},
-    {Group::server, {"--max-queue"}, "N",
-     "The most requests that wait. Default: 256.",
-     [](Options& options, Text text) { options.scheduler.most_waiting = parse_integer(text, 0); }},
+     "A further name by which clients may reach the server, or several between commas. May be "
+     "repeated.",
+     [](Options& options, Text text) { add_names(options.server.allowed_hosts, text); },
+     {.repeats = true, .usual = "none"}},
+    {Group::server, {"--allow-origin", "--cors-origins"}, "URL",
+     "A web site whose pages may use the server, or several between commas. May be repeated.",
+     [](Options& options, Text text) { add_names(options.server.allowed_origins, text); },
+     {.repeats = true, .variable = "LLAMA_ARG_CORS_ORIGINS", .usual = "none"}},
     {Group::server, {"--max-connections"}, "N",
      "The most open connections. Default: 512.",
-     [](Options& options, Text text) { options.server.most_connections = parse_integer(text, 1); }},
+     [](Options& options, Text text) { options.server.most_connections = parse_integer(text, 1); },
+     {.usual = "512"}},
     {Group::server, {"--max-body-size"}, "SIZE",
      "The largest request. Default: 128M.",
-     [](Options& options, Text text) { options.server.most_body_bytes = parse_size(text); }},
+     [](Options& options, Text text) { options.server.most_body_bytes = parse_size(text); },
+     {.usual = "128M"}},
     {Group::server, {"-to", "--timeout"}, "SECONDS",
      "How long a client may stall while it sends or reads. Default: 60.",
      [](Options& options, Text text) {
        options.server.timeout = std::chrono::seconds(parse_integer(text, 1));
-     }},
+     }, {.variable = "LLAMA_ARG_TIMEOUT", .usual = "60"}},
+    {Group::server, {"--ui", "--webui"}, "",
+     "Serve the chat page, as is the default.",
+     set_page, {.variable = "LLAMA_ARG_UI", .usual = "true"}},
+    {Group::server, {"--no-ui", "--no-webui"}, "",
+     "Serve no chat page.",
+     [](Options& options, Text text) { options.server.page = !parse_switch(text); },
+     {.variable = "LLAMA_ARG_NO_UI"}},
+    {Group::server, {"--models-preset"}, "FILE",
+     "More models, as the sections of an INI file in llama-server's format.",
+     read_by_configure, {.variable = "LLAMA_ARG_MODELS_PRESET", .usual = "none"}},
+    {Group::server, {"--models-dir"}, "FOLDER",
+     "More models: each GGUF file and each model's folder in it.",
+     read_by_configure, {.variable = "LLAMA_ARG_MODELS_DIR", .usual = "none"}},
+
+    {Group::served_model, {"-a", "--alias"}, "NAME",
+     "The model's name in the APIs, or several between commas. Default: that of its section, file "
+     "or folder.",
+     [](Options& options, Text text) { add_names(options.aliases, text); },
+     {.repeats = true, .variable = "LLAMA_ARG_ALIAS", .usual = "none"}},
+    {Group::served_model, {"--load-on-startup"}, "",
+     "In a model's section: it is the default when no MODEL is given.",
+     [](Options&, Text text) { parse_switch(text); }, {.usual = "false"}},
+    {Group::served_model, {"-np", "--parallel"}, "N",
+     "The most replies that run at once. They share the context. Default, or -1: 16.",
+     set_parallel, {.variable = "LLAMA_ARG_N_PARALLEL", .usual = "16"}},
+    {Group::served_model, {"--max-queue"}, "N",
+     "The most requests that wait. Default: 256.",
+     [](Options& options, Text text) { options.scheduler.most_waiting = parse_integer(text, 0); },
+     {.usual = "256"}},
+    {Group::served_model, {"-n", "--predict", "--n-predict"}, "N",
+     "The most tokens in a reply whose request sets no limit. Default, or -1: no limit but the "
+     "context.",
+     set_max_tokens, {.variable = "LLAMA_ARG_N_PREDICT", .usual = "-1"}},
+    {Group::served_model, {"--ignore-eos"}, "",
+     "Never choose a token that ends the reply.",
+     set_switch<&Options::ignore_eos>, {.usual = "false"}},
+    {Group::served_model, {"-rea", "--reasoning"}, "MODE",
+     "Whether the model reasons when a request does not say: on, off, or auto (the default), which "
+     "leaves it to the template.",
+     set_reasoning, {.variable = "LLAMA_ARG_REASONING", .usual = "auto"}},
+    {Group::served_model, {"--reasoning-budget"}, "N",
+     "End the reasoning after N tokens. Default, or -1: no limit.",
+     set_reasoning_budget, {.variable = "LLAMA_ARG_THINK_BUDGET", .usual = "-1"}},
+    {Group::served_model, {"--reasoning-format"}, "FORMAT",
+     "auto (the default) and deepseek send reasoning in a field of its own. none and "
+     "deepseek-legacy leave it in the text, between its tags, and nowhere else.",
+     set_reasoning_format, {.variable = "LLAMA_ARG_THINK", .usual = "auto"}},
+
+    {Group::launch, {"--print"}, "",
+     "Start nothing, and print the command for a shell. It shows the key.",
+     set_switch<&Options::print>},
+    {Group::launch, {"-m", "--model"}, "NAME",
+     "One of the server's models. Default: its default.",
+     set_text<&Options::client_model>},
+    {Group::launch, {"--host"}, "HOST",
+     "The server's address or name. Default: as configured for the server, or 127.0.0.1.",
+     set_host},
+    {Group::launch, {"--port"}, "N",
+     "Its port. Default: as configured, or 8080.",
+     set_port},
+    {Group::launch, {"--url"}, "URL",
+     "Its whole address, in place of those two.",
+     set_text<&Options::url>},
+    {Group::launch, {"--api-key"}, "KEY",
+     "Its key. Default: as configured.",
+     add_api_keys, {.secret = true}},
+    {Group::launch, {"--api-key-file"}, "FILE",
+     "A file that holds its key.",
+     add_api_key_file},
 
     {Group::bench, {"-p", "--n-prompt"}, "LIST",
      "Prompt lengths to time; 0 is none. A LIST is counts or ranges between commas: 2,512 or 1-4 "
@@ -267,24 +402,24 @@ const std::vector<Option> kOptions = {
 
     {Group::debug_logits, {"--tokens"}, "FILE",
      "Token ids between spaces.",
-     set_text<&Options::file>, true},
+     set_text<&Options::file>, {.required = true}},
     {Group::debug_logits, {"-o", "--output"}, "FILE",
      "The .npy file to write.",
-     set_text<&Options::output>, true},
+     set_text<&Options::output>, {.required = true}},
     {Group::debug_logits, {"--chunk"}, "N",
      "Tokens in each step. Default: as many as a step takes.",
      set_positive<&Options::chunk>},
 
     {Group::debug_render, {"--request"}, "FILE",
      "The body of an OpenAI chat request.",
-     set_text<&Options::file>, true},
+     set_text<&Options::file>, {.required = true}},
     {Group::debug_render, {"--no-dialect"}, "",
      "Give the template the request as it is, as transformers does.",
      set_switch<&Options::no_dialect>},
 
     {Group::debug_parse, {"--case"}, "FILE",
      "A JSON object with a model's output: see docs/dialects.md.",
-     set_text<&Options::file>, true},
+     set_text<&Options::file>, {.required = true}},
     {Group::debug_parse, {"--chunk"}, "N",
      "Bytes fed to the parser at a time. Default: all.",
      set_positive<&Options::chunk>},
@@ -297,6 +432,14 @@ const std::vector<Option> kOptions = {
 }  // namespace
 
 std::span<const Option> option_table() { return kOptions; }
+
+std::string_view Option::key() const {
+  return std::ranges::find_if(flags, [](Text flag) { return flag.starts_with("--"); })->substr(2);
+}
+
+bool Option::has_flag(std::string_view flag) const {
+  return std::ranges::find(flags, flag) != flags.end();
+}
 
 EngineOptions Options::engine_options() const {
   EngineOptions result = engine;

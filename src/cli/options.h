@@ -1,5 +1,5 @@
-// The one table of options. It feeds the command line, --help and docs/commands.md. Every value is
-// set from text, so another source of settings needs only to find an option and call `set`.
+// The one table of options. It feeds the command line, the environment, configuration files, --help
+// and docs/commands.md.
 #pragma once
 
 #include <cstdint>
@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/settings/setting.h"
 #include "engine/plan.h"
 #include "engine/sampling_settings.h"
 #include "server/server_options.h"
@@ -21,6 +22,8 @@ struct Options {
   std::string model;
   bool verbose = false;
   bool json = false;
+  bool offline = false;
+  std::string hub_token;
 
   EngineOptions engine;  // but for step_rows: see engine_options()
   int batch_rows = 0;
@@ -42,7 +45,17 @@ struct Options {
 
   ServerOptions server;  // but for its models
   SchedulerOptions scheduler;
-  std::string alias;
+  std::vector<std::string> api_key_files;
+  std::vector<std::string> aliases;
+  std::optional<bool> thinking;
+  std::optional<int64_t> reasoning_budget;
+  bool reasoning_as_text = false;
+
+  std::string client;
+  std::vector<std::string> client_arguments;
+  std::string client_model;
+  std::string url;
+  bool print = false;
 
   std::vector<int64_t> bench_prompts;
   std::vector<int64_t> bench_replies;
@@ -53,6 +66,10 @@ struct Options {
   int chunk = 0;
   bool no_dialect = false;
   bool every_split = false;
+
+  SettingList settings;               // what gave the values above, in the order of their effect
+  std::string section;                // the model's, in a configuration file; may be empty
+  std::vector<Options> other_models;  // that a server offers
 
   EngineOptions engine_options() const;
   SamplingSettings sampling_over(SamplingSettings defaults) const;
@@ -66,12 +83,22 @@ enum class Group {
   prompt,
   chat_template,
   sampling,
-  server,
+  server,        // of the whole server
+  served_model,  // of each of its models
+  launch,
   bench,
   tokenize,
   debug_logits,
   debug_render,
   debug_parse,
+};
+
+struct OptionTraits {
+  bool required = false;
+  bool repeats = false;  // each use adds to a list
+  bool secret = false;
+  std::string_view variable;  // llama.cpp's
+  std::string_view usual;     // the default, as `synod config` shows it
 };
 
 struct Option {
@@ -82,7 +109,12 @@ struct Option {
   // Throws a UsageError that says what was expected. The caller adds where the text came from.
   // A switch is given "true".
   void (*set)(Options& options, std::string_view text);
-  bool required = false;
+  OptionTraits traits;
+
+  // Its name in files: the first long flag, less its dashes. It is the same in every group that
+  // has the option.
+  std::string_view key() const;
+  bool has_flag(std::string_view flag) const;
 };
 
 std::span<const Option> option_table();

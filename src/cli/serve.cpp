@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "cli/api_keys.h"
 #include "cli/commands.h"
 #include "cli/model_source.h"
 #include "cli/template_variables.h"
@@ -16,14 +17,23 @@ std::string default_name(const std::string& model) {
 }
 
 ModelConfig model_config(const Options& options) {
+  std::vector<std::string> names = options.aliases;
+  if (!options.section.empty()) names.push_back(options.section);
+  if (names.empty()) names.push_back(default_name(options.model));
   return {
-      .name = options.alias.empty() ? default_name(options.model) : options.alias,
+      .name = names.front(),
+      .aliases = {names.begin() + 1, names.end()},
       .open = [options] { return open_model(options.model, options.engine_options()); },
       .engine = options.engine_options(),
       .scheduler = options.scheduler,
       .chat_template_file = options.chat_template_file.value_or(""),
       .template_variables = template_variables(options),
       .sampling = [options](SamplingSettings own) { return options.sampling_over(std::move(own)); },
+      .max_tokens = options.max_tokens,
+      .ignore_eos = options.ignore_eos,
+      .thinking = options.thinking,
+      .reasoning_budget = options.reasoning_budget,
+      .reasoning_as_text = options.reasoning_as_text,
   };
 }
 
@@ -31,7 +41,9 @@ ModelConfig model_config(const Options& options) {
 
 void serve_command(const Options& options) {
   ServerOptions server = options.server;
+  server.api_keys = api_keys(options);
   server.models = {model_config(options)};
+  for (const Options& other : options.other_models) server.models.push_back(model_config(other));
   serve(server);
 }
 

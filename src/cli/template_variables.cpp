@@ -10,14 +10,11 @@ TemplateVariables template_variables(const Options& options) {
   if (!options.chat_template_kwargs) return {};
   Json object;
   try {
-    object = parse_json(*options.chat_template_kwargs, "--chat-template-kwargs");
+    object = parse_json(*options.chat_template_kwargs, "JSON");
   } catch (const Error& error) {
-    throw UsageError("{}", error.what());
+    throw UsageError("a JSON object ({})", error.what());
   }
-  if (!object.is_object()) {
-    throw UsageError("--chat-template-kwargs: got '{}', expected a JSON object.",
-                     *options.chat_template_kwargs);
-  }
+  if (!object.is_object()) throw UsageError("a JSON object");
   TemplateVariables variables;
   for (const auto& [name, value] : object.items()) {
     variables.emplace_back(name, std::make_shared<const Json>(value));

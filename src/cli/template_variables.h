@@ -11,7 +11,7 @@ namespace synod {
 
 using TemplateVariables = std::vector<std::pair<std::string, SharedJson>>;
 
-// The members of --chat-template-kwargs. Throws a UsageError unless it is a JSON object.
+// The members of --chat-template-kwargs. Throws as an option's `set` does.
 TemplateVariables template_variables(const Options& options);
 
 }  // namespace synod
