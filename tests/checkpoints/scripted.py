@@ -198,7 +198,7 @@ class Script:
         digits = [vocabulary.id(digit) for digit in DIGITS]
         for rank, start in places:
             for last, following in itertools.pairwise(tokens[start:]):
-                if self.ranks.get(last, rank) == rank:
+                if self.ranks.get(last, 0) <= rank:
                     for alike in digits if last in digits else [last]:
                         self.steps.setdefault((rank, alike), following)
         self.rehearse(turn, places[0][0], tokens)
