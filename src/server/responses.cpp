@@ -121,7 +121,6 @@ class ResponseWriter {
       send_parts("added");
     }
     text_ += piece;
-    new_logprobs_.clear();
     send_in_item("response.reasoning_text.delta", {{"content_index", 0}, {"delta", piece}});
     if (!request_.summarize) return;
     send_in_item("response.reasoning_summary_text.delta", {{"summary_index", 0}, {"delta", piece}});
@@ -131,6 +130,7 @@ class ResponseWriter {
     if (open_ != Open::message) {
       open(Open::message, "msg_",
            {{"type", "message"}, {"role", "assistant"}, {"content", Json::array()}});
+      drop_logprobs_of_markers(piece);
       send_parts("added");
     }
     text_ += piece;
@@ -138,6 +138,15 @@ class ResponseWriter {
     logprobs_.insert(logprobs_.end(), logprobs.begin(), logprobs.end());
     send_in_item("response.output_text.delta",
                  {{"content_index", 0}, {"delta", piece}, {"logprobs", logprobs}});
+  }
+
+  // Keeps only the last tokens, which spell a text's first piece.
+  void drop_logprobs_of_markers(const std::string& piece) {
+    auto first = new_logprobs_.end();
+    for (size_t bytes = 0; bytes < piece.size() && first != new_logprobs_.begin();) {
+      bytes += (*--first)["bytes"].size();
+    }
+    new_logprobs_.erase(new_logprobs_.begin(), first);
   }
 
   void open_call(const std::string& flat_name) {
@@ -180,12 +189,10 @@ class ResponseWriter {
     } else if (open_ == Open::function) {
       send_in_item("response.function_call_arguments.done",
                    {{"name", item["name"]}, {"arguments", text_}});
-      new_logprobs_.clear();
     } else {
       item["input"] = custom_input(text_);
       send_in_item("response.custom_tool_call_input.delta", {{"delta", item["input"]}});
       send_in_item("response.custom_tool_call_input.done", {{"input", item["input"]}});
-      new_logprobs_.clear();
     }
     send("response.output_item.done", {{"output_index", output_index()}, {"item", item}});
     response_["output"].push_back(std::move(item));

@@ -194,6 +194,11 @@ class Reader {
     call.arguments =
         custom ? std::make_shared<const Json>(Json{{kCustomInput, item["input"].text_or("")}})
                : read_past_arguments(item["arguments"]);
+    // Some templates replay the very text that the model wrote, which is what the cache holds.
+    if (const Field text = item["arguments"]; !custom && text.is_text()) {
+      const Json function = {{"name", call.name}, {"arguments", text.text()}};
+      call.sent = std::make_shared<const Json>(Json{{"type", "function"}, {"function", function}});
+    }
     assistant().tool_calls.push_back(std::move(call));
   }
 

@@ -90,17 +90,17 @@ class MiniMax:
         yield from (Whole("\n"), turn.reasoning and turn.reasoning + "\n", Whole("</think>"))
         yield from (Whole("\n\n"), turn.text + ("\n" if turn.text and turn.calls else ""))
         if turn.calls:
-            lines = [""]
-            for name, arguments in turn.calls:
-                lines.append(f'<invoke name="{name}">')
-                for key, value in arguments.items():
-                    text = (
-                        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-                    )
-                    lines.append(f'<parameter name="{key}">{text}</parameter>')
-                lines.append("</invoke>")
             yield Whole("<minimax:tool_call>")
-            yield from ("\n".join([*lines, ""]), Whole("</minimax:tool_call>"))
+            # As in the vendor's vocabulary, no token reaches from one call into the next.
+            for index, (name, arguments) in enumerate(turn.calls):
+                parameters = "".join(map(MiniMax.parameter, arguments, arguments.values()))
+                yield "\n" * (index == 0) + f'<invoke name="{name}">\n{parameters}</invoke>\n'
+            yield Whole("</minimax:tool_call>")
+
+    @staticmethod
+    def parameter(name, value):
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        return f'<parameter name="{name}">{text}</parameter>\n'
 
 
 DIALECTS = {"kimi": Kimi, "minimax": MiniMax}
@@ -214,7 +214,7 @@ HEAD = 16  # also the bits in the code of a token or a rank
 ONE, RANK, TOKEN, RANK_CODE, PLACE, VOTES = 0, 1, 2, 2 + HEAD, 2 + 2 * HEAD, 2 + 3 * HEAD
 LARGE = 1000.0
 RANK_GAP = 24.0  # in attention scores: one token outweighs a whole context of the rank below
-WANTED, ENDING, CLOSING = 200.0, 120.0, 60.0  # logits
+WANTED, ENDING, CLOSING = 250.0, 150.0, 120.0  # logits
 
 
 def code(number):
@@ -254,6 +254,7 @@ def tensors(script, fallbacks):
     head = np.zeros((size, hidden))
     for token, column in vote.items():
         head[token, column] = WANTED
+    head[ranks > 0, ONE] = -CLOSING / 4 / LARGE  # picked by chance, it would move the place
     for token, logit in fallbacks.items():
         head[token, ONE] = logit / LARGE
 
@@ -275,7 +276,7 @@ def write(folder, shared_data, dialect, turns):
     vocabulary = ScriptVocabulary(shared_data, dialect)
     script = Script(vocabulary, dialect, turns)
     closers = [*dialect.markers, '"', "}", "]", "<"]
-    fallbacks = {vocabulary.id(text): CLOSING - 3 * i for i, text in enumerate(closers)}
+    fallbacks = {vocabulary.id(text): CLOSING - 12 * i for i, text in enumerate(closers)}
     weights = tensors(script, fallbacks | {vocabulary.id(dialect.end): ENDING})
     neurons, hidden = weights["model.layers.0.mlp.up_proj.weight"].shape
     config = {
