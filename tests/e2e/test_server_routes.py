@@ -254,3 +254,12 @@ def test_every_file_of_the_page_is_served(server):
     assert re.search(r"script-src 'self';", page.headers["Content-Security-Policy"])
     assert server.get("/main.js").headers["Content-Type"].startswith("text/javascript")
     assert server.get("/../CMakeLists.txt").status == 404
+
+
+def test_reasoning_can_be_sent_as_text(serve, tmp_path, shared_data):
+    turn = scripted.Turn(reasoning="Let me see.", text="It is so.")
+    server = serve(scripted.write(tmp_path, shared_data, "kimi", [turn]), "--reasoning-format=none")
+    body = {"messages": [{"role": "user", "content": "Hi"}]}
+    message = server.post("/v1/chat/completions", body).json()["choices"][0]["message"]
+    assert message["content"] == "<think>Let me see.</think>It is so."
+    assert not message.get("reasoning_content")
