@@ -9,7 +9,7 @@ FOLDER holds what these commands write:
     make_twin.py kimi FOLDER/kimi-int4
     make_twin.py minimax FOLDER/minimax-fp8
 
-Runs that are compared take turns for several rounds, and each keeps its best figures. The peer
+Runs that are compared take turns for several rounds, and each keeps its best sample. The peer
 tries all of its flag sets in the first round; its best for decode and for prompts go on.
 """
 
@@ -50,10 +50,15 @@ class Contender:
     peak_bytes: int = 0
 
     def best(self, test: str) -> dict[str, Any]:
-        return max((r for r in self.results if r[test] > 0), key=lambda r: r["avg_ts"])
+        return max((r for r in self.results if r[test] > 0), key=lambda r: max(r["samples_ts"]))
 
     def speed(self, test: str) -> float:
-        return float(self.best(test)["avg_ts"])
+        return float(max(self.best(test)["samples_ts"]))
+
+    def rate(self, test: str, name: str) -> float:
+        """One of Synod's rates, which it gives for the mean speed, at the best speed."""
+        result = self.best(test)
+        return float(result[name] / result["avg_ts"]) * self.speed(test)
 
     def measure(self, test_flags: list[str]) -> None:
         output, peak = capture([*self.program, "-m", str(self.model), *self.flags, *test_flags])
@@ -61,7 +66,7 @@ class Contender:
         self.results += results
         self.peak_bytes = max(self.peak_bytes, peak)
         name = " ".join([Path(self.program[0]).name, self.model.name, *self.flags])
-        speeds = " and ".join(f"{result['avg_ts']:.1f}" for result in results)
+        speeds = " and ".join(f"{max(result['samples_ts']):.1f}" for result in results)
         print(f"  {name}: {speeds} tokens/s", file=sys.stderr)
 
 
@@ -157,12 +162,12 @@ class Report:
             self.add_twin(f"{name}, {label}, tokens/s", twin.speed(test), "Q4_0", q4.speed(test))
 
     def add_fp8(self, twin: Contender, q8: Contender) -> None:
-        twin_rate, q8_rate = (c.best(DECODE)["bytes_per_second"] / 1e9 for c in (twin, q8))
+        twin_rate, q8_rate = (c.rate(DECODE, "bytes_per_second") / 1e9 for c in (twin, q8))
         self.add_twin("MiniMax FP8, decode, GB/s", twin_rate, "Q8_0", q8_rate)
         limits = (result["limits"] for result in twin.results + q8.results)
         self.add_twin(
             f"MiniMax FP8, {self.tests[PROMPT]}, G multiply-adds/s",
-            twin.best(PROMPT)["multiply_adds_per_second"] / 1e9,
+            twin.rate(PROMPT, "multiply_adds_per_second") / 1e9,
             "the best F32 rate measured",
             max(limit["f32_multiply_adds_per_second"] for limit in limits) / 1e9,
         )
@@ -192,7 +197,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("-p", "--prompt", type=int, default=512)
     parser.add_argument("-n", "--decode", type=int, default=64)
-    parser.add_argument("-r", "--repetitions", type=int, default=1)
+    parser.add_argument("-r", "--repetitions", type=int, default=2)
     parser.add_argument("-t", "--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument(
         "--peer-flags",

@@ -4,18 +4,15 @@
 #include <string_view>
 #include <vector>
 
-#include "chat/chat_template.h"
+#include "chat/chat_format.h"
 
 namespace synod {
-
-inline constexpr std::string_view kReasoningStart = "<think>";
-inline constexpr std::string_view kReasoningEnd = "</think>";
 
 // The turns of a chat at the command line, and the prompts that they make.
 class ChatHistory {
  public:
   // `start` holds the system message and the template's variables. The tokenizer must outlive it.
-  ChatHistory(ChatTemplate chat_template, const Tokenizer& tokenizer, Conversation start);
+  ChatHistory(const ChatTemplate& chat_template, const Tokenizer& tokenizer, Conversation start);
 
   struct Turn {
     std::string question;
@@ -23,6 +20,7 @@ class ChatHistory {
     std::vector<Token> prompt;
     std::string opening;    // the tag, if the prompt leaves the model inside its reasoning
     bool thinking = false;  // whether the reply may begin with reasoning
+    std::function<std::unique_ptr<ReplyParser>()> make_parser;
   };
 
   // The next turn, which is not part of the history until it is recorded.
@@ -31,7 +29,7 @@ class ChatHistory {
   void clear() { conversation_.messages.resize(first_turn_); }
 
  private:
-  ChatTemplate template_;
+  ChatFormat format_;
   const Tokenizer& tokenizer_;
   Conversation conversation_;
   size_t first_turn_;

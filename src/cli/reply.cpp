@@ -5,7 +5,6 @@
 #include <cstdio>
 
 #include "base/log.h"
-#include "cli/chat_history.h"
 #include "cli/interrupt.h"
 #include "cli/output.h"
 #include "text/stream_decoder.h"
@@ -36,7 +35,7 @@ class StatusLine {
 // Some vocabularies class the tags around reasoning as markers, yet the reader needs them.
 bool is_shown(const Tokenizer& tokenizer, Token token) {
   const std::string_view text = tokenizer.bytes(token);
-  return !tokenizer.is_control(token) || text == kReasoningStart || text == kReasoningEnd;
+  return !tokenizer.is_control(token) || text == "<think>" || text == "</think>";
 }
 
 std::string speed(int64_t tokens, double seconds) {
