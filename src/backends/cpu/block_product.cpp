@@ -74,7 +74,7 @@ void multiply_block(const InstructionSet& isa, const quant::Matrix& w, const Inp
   for (int i = 0; i < count; ++i) pointers[i] = inputs.row(kernels.input, rows[i]);
 
   const Product product = {pointers, count, sums.values, sums.stride};
-  if (count <= kernels.stream_rows) {
+  if (count <= kStreamInputs) {
     kernels.stream(w, product);
   } else {
     multiply_panels(kernels, w, product, next);

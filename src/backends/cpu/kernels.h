@@ -92,12 +92,14 @@ inline constexpr int kPanelRows = 16;
 inline constexpr int kPanelBytes = 20 << 10;
 inline constexpr int kFloatChunk = 256;
 
+// With more inputs than this, filling a panel pays.
+inline constexpr int kStreamInputs = 4;
+
 // How one weight format is multiplied.
 struct MatrixKernels {
   InputKind input;
 
-  // Writes the products for up to `stream_rows` inputs, straight from the stored weights.
-  int stream_rows;
+  // Writes the products for up to kStreamInputs inputs, straight from the stored weights.
   void (*stream)(const quant::Matrix& w, const Product& product);
 
   // For more inputs: unpacks columns [col, col + cols) of at most kPanelRows rows, filling any

@@ -41,7 +41,6 @@ void stream(const quant::Matrix& w, const Product& product) {
 MatrixKernels portable_kernels(const InstructionSet& isa, const quant::Format& format, int64_t) {
   SYNOD_CHECK(kFloatChunk % format.block_weights == 0 && kFloatChunk % format.scale_cols == 0);
   return {.input = InputKind::f32,
-          .stream_rows = 4,
           .stream = stream,
           .chunk = kFloatChunk,
           .unpack = unpack,

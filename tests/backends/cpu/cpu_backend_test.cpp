@@ -77,7 +77,7 @@ TEST(CpuLinear, IsExactWhenActivationsNeedNoRounding) {
   testing::RandomWeights random;
   for (const quant::Format* format : {&quant::kQ4_0, &quant::kQ8_0, &quant::kInt4}) {
     for (int64_t cols = 256; cols <= 576; cols += 32) {
-      for (const int64_t rows : {1, 6}) {
+      for (const int64_t rows : {1, 3, 6}) {
         SCOPED_TRACE(fmt::format("{}, {} by {}", format->name, rows, cols));
         const Matrices w = {random.matrix(*format, 21, cols)};
         std::vector<float> x = random.values(rows * cols, 30);

@@ -131,15 +131,13 @@ SYNOD_AVX2 void stream_rows(const quant::Matrix& w, const Product& product) {
   }
 }
 
-constexpr int kStreamRows = 4;
-
 template <class W>
 void stream(const quant::Matrix& w, const Product& product) {
   if (W::kScaled && product.count == 1 && __builtin_cpu_is("amd")) {
     return stream_fp8_by_bits(w, reinterpret_cast<const float*>(product.inputs[0]), product.sums);
   }
-  with_size<kStreamRows>(product.count, 0,
-                         [&]<int kRows>(int) { stream_rows<W, kRows>(w, product); });
+  with_size<kStreamInputs>(product.count, 0,
+                           [&]<int kRows>(int) { stream_rows<W, kRows>(w, product); });
 }
 
 // Within each 128-bit half, word c of x[r] becomes word r of x[c].
@@ -215,7 +213,6 @@ std::optional<MatrixKernels> float_kernels(const quant::Format& format, int64_t 
                                            const VectorKernels& vector) {
   const auto kernels = [&](auto stream_kernel, auto unpack_kernel) {
     return MatrixKernels{.input = InputKind::f32,
-                         .stream_rows = kStreamRows,
                          .stream = stream_kernel,
                          .chunk = kFloatChunk,
                          .unpack = unpack_kernel,

@@ -104,56 +104,76 @@ SYNOD_AVX2_INLINE __m256i group_sums(const std::byte* codes, const Int8Block& x)
   return W::kBits == 4 ? add_pairs(all) : all;
 }
 
-// Adds the products of the first kCount groups of block `block` to each row's sum.
-template <class W, int kCount>
-SYNOD_AVX2_INLINE void stream_block(const std::byte* const codes[kStreams],
-                                    const std::byte* const scales[kStreams], const Int8Block* x,
-                                    int64_t block, __m256 sums[kStreams]) {
+// Adds the products of one row's first kCount groups in a block to a sum for each input. The
+// compiler decodes the weights once for all of them.
+template <class W, int kCount, int kInputs>
+SYNOD_AVX2_INLINE void stream_block(const std::byte* codes, const std::byte* scales,
+                                    const Int8Block* const x[kInputs], int64_t block,
+                                    __m256 sums[kInputs]) {
+  codes += block * kGroups * W::kBytes;
+  scales = W::kCodesAt > 0 ? codes : scales + block * kGroups * W::kScaleStep;
 #pragma GCC unroll 8
-  for (int s = 0; s < kStreams; ++s) {
-    const std::byte* at = codes[s] + block * kGroups * W::kBytes;
-    const std::byte* scale_at = W::kCodesAt > 0 ? at : scales[s] + block * kGroups * W::kScaleStep;
-#pragma GCC unroll 8
-    for (int line = 0; line < kCount * W::kBytes; line += kCacheLine) {
-      __builtin_prefetch(at + line + kStreamAhead);
-    }
-    if constexpr (W::kCodesAt == 0) __builtin_prefetch(scale_at + kStreamAhead / 2);
+  for (int line = 0; line < kCount * W::kBytes; line += kCacheLine) {
+    __builtin_prefetch(codes + line + kStreamAhead);
+  }
+  if constexpr (W::kCodesAt == 0) __builtin_prefetch(scales + kStreamAhead / 2);
+  const __m256 weight_scales = load_scales<W, kCount>(scales);
+#pragma GCC unroll 4
+  for (int m = 0; m < kInputs; ++m) {
     // Past the row's end, x holds leftovers.
     const __m256 both = _mm256_blend_ps(
-        _mm256_setzero_ps(), load_scales<W, kCount>(scale_at) * _mm256_load_ps(x[block].scales),
-        (1 << kCount) - 1);
-    sums[s] =
-        _mm256_fmadd_ps(_mm256_cvtepi32_ps(group_sums<W, kCount>(at, x[block])), both, sums[s]);
+        _mm256_setzero_ps(), weight_scales * _mm256_load_ps(x[m][block].scales), (1 << kCount) - 1);
+    sums[m] = _mm256_fmadd_ps(_mm256_cvtepi32_ps(group_sums<W, kCount>(codes, x[m][block])), both,
+                              sums[m]);
   }
 }
 
-// One input. Bound by memory: reads each weight once.
+// The products of a row's last block, when that is not whole.
 template <class W>
-SYNOD_AVX2 void stream(const quant::Matrix& w, const Product& product) {
-  const auto* x = reinterpret_cast<const Int8Block*>(product.inputs[0]);
+SYNOD_AVX2 __attribute__((noinline)) void stream_rest(int groups, const std::byte* codes,
+                                                      const std::byte* scales, const Int8Block* x,
+                                                      int64_t block, __m256* sum) {
+  with_size<kGroups - 1>(groups, 0, [&]<int kCount>(int) SYNOD_AVX2 {
+    stream_block<W, kCount, 1>(codes, scales, &x, block, sum);
+  });
+}
+
+// Bound by memory for one input: reads each weight once.
+template <class W, int kInputs>
+SYNOD_AVX2 void stream_rows(const quant::Matrix& w, const Product& product) {
   const int64_t blocks = w.cols / Int8Block::kValues;
   const auto rest = static_cast<int>(w.cols % Int8Block::kValues / kGroup);
+  const Int8Block* x[kInputs];
+  for (int m = 0; m < kInputs; ++m) x[m] = reinterpret_cast<const Int8Block*>(product.inputs[m]);
   for (int64_t first = 0; first < SpreadRows<kStreams>::spacing(w); ++first) {
     const SpreadRows<kStreams> rows(w, first);
     const std::byte* codes[kStreams];
     const std::byte* scales[kStreams];
-    __m256 sums[kStreams];
+    __m256 sums[kStreams][kInputs];
 #pragma GCC unroll 8
     for (int s = 0; s < kStreams; ++s) {
       codes[s] = w.row(rows.index[s]);
       scales[s] = W::scales(w, rows.index[s]);
-      sums[s] = _mm256_setzero_ps();
+#pragma GCC unroll 4
+      for (__m256& sum : sums[s]) sum = _mm256_setzero_ps();
     }
-    for (int64_t block = 0; block < blocks; ++block)
-      stream_block<W, kGroups>(codes, scales, x, block, sums);
-    if (rest > 0) {
-      with_size<kGroups - 1>(rest, 0, [&]<int kCount>(int) SYNOD_AVX2 {
-        stream_block<W, kCount>(codes, scales, x, blocks, sums);
-      });
+    for (int64_t block = 0; block < blocks; ++block) {
+      for (int s = 0; s < kStreams; ++s)
+        stream_block<W, kGroups, kInputs>(codes[s], scales[s], x, block, sums[s]);
     }
-#pragma GCC unroll 8
-    for (int s = 0; s < kStreams; ++s) product.sums[rows.index[s]] = lane_sum(sums[s]);
+    for (int s = 0; s < kStreams; ++s) {
+      for (int m = 0; m < kInputs; ++m) {
+        if (rest > 0) stream_rest<W>(rest, codes[s], scales[s], x[m], blocks, &sums[s][m]);
+        product.sums[m * product.stride + rows.index[s]] = lane_sum(sums[s][m]);
+      }
+    }
   }
+}
+
+template <class W>
+void stream(const quant::Matrix& w, const Product& product) {
+  with_size<kStreamInputs>(product.count, 0,
+                           [&]<int kInputs>(int) { stream_rows<W, kInputs>(w, product); });
 }
 
 // One group of a panel. A lane of codes[step][half] holds four adjacent codes of one weight row.
@@ -288,7 +308,6 @@ void multiply(const std::byte* panel, int64_t col, int cols, const Product& prod
 template <class W>
 MatrixKernels kernels() {
   return {.input = W::kInput,
-          .stream_rows = 1,
           .stream = stream<W>,
           .chunk = kChunk,
           .unpack = unpack<W>,
