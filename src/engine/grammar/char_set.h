@@ -13,7 +13,7 @@ class CharSet {
   struct Range {
     char32_t first = 0;
     char32_t last = 0;
-    auto operator<=>(const Range&) const = default;
+    auto operator<=>(const Range&) const = default;  // NOLINT(modernize-use-nullptr)
   };
 
   CharSet() = default;
@@ -29,7 +29,7 @@ class CharSet {
   CharSet operator|(const CharSet& other) const;
   CharSet operator&(const CharSet& other) const;
   CharSet operator-(const CharSet& other) const;
-  auto operator<=>(const CharSet&) const = default;
+  auto operator<=>(const CharSet&) const = default;  // NOLINT(modernize-use-nullptr)
 
   bool empty() const { return ranges_.empty(); }
   bool contains(char32_t code) const;

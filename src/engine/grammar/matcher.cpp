@@ -174,7 +174,7 @@ void Matcher::add_regular(TokenMask& mask) {
     const Vocabulary::Alphabet& alphabet = by_alphabet[i];
     const size_t room = room_for_any == longest ? longest : room_for(i, longest);
     if (room == 0) {
-      walk({alphabet.sorted}, mask);
+      walk({alphabet.sorted}, i, mask);
       continue;
     }
     mask.add(alphabet.mask);
@@ -184,13 +184,23 @@ void Matcher::add_regular(TokenMask& mask) {
   }
 }
 
-void Matcher::walk(TokenBranch branch, TokenMask& mask) {
+// Tries the tokens of a branch of one alphabet, byte by byte.
+void Matcher::walk(TokenBranch branch, size_t alphabet, TokenMask& mask) {
+  // Probes may settle a large branch, such as all words that finish the escape \n.
+  constexpr size_t kWorthProbing = 100;
+  if (branch.depth > 0 && branch.tokens.size() >= kWorthProbing) {
+    const size_t longest = state_->grammar->vocabulary.by_alphabet()[alphabet].by_length.size();
+    if (room_for(alphabet, longest) == longest) {
+      for (const SpelledToken& fitting : branch.tokens) mask.set(fitting.token, true);
+      return;
+    }
+  }
   for (const SpelledToken& finished : branch.take_finished()) mask.set(finished.token, true);
   while (!branch.tokens.empty()) {
     const char byte = branch.tokens.front().text[branch.depth];
     const TokenBranch child = branch.child(byte);
     if (push({&byte, 1})) {
-      walk(child, mask);
+      walk(child, alphabet, mask);
       rewind(steps_ - 1);
     }
     branch.tokens = branch.tokens.subspan(child.tokens.size());

@@ -47,7 +47,7 @@ class Matcher {
  private:
   size_t room_for(size_t alphabet, size_t most);
   void add_regular(TokenMask& mask);
-  void walk(TokenBranch branch, TokenMask& mask);
+  void walk(TokenBranch branch, size_t alphabet, TokenMask& mask);
 
   struct State;
   std::unique_ptr<State> state_;

@@ -10,7 +10,8 @@ Rule add_members_rule(RuleSet& rules, const Members& members, size_t most_tracke
   const auto states = [&] { return (ordered.size() + 1) << tracked.size(); };
 
   const Rule repeatable = rules.add();
-  for (const Rule member : members.additional) rules.add_to(repeatable, {member});
+  const Rule additional = rules.add();
+  for (const Rule member : members.additional) rules.add_to(additional, {member});
   for (const Rule member : members.optional) {
     if (2 * states() <= size_t{1} << most_tracked) {
       tracked.push_back(member);
@@ -30,6 +31,7 @@ Rule add_members_rule(RuleSet& rules, const Members& members, size_t most_tracke
     const size_t written = state / subsets;
     if (written == ordered.size() && (state & required_bits) == required_bits) {
       rules.add_to(after(state), {members.close});
+      rules.add_to(next(state), {additional, after(state)});
     }
     rules.add_to(after(state), {members.separator, next(state)});
     rules.add_to(next(state), {repeatable, after(state)});

@@ -18,7 +18,8 @@ struct Members {
 
 // Members in whichever order the model likes, and then `close`. That takes a rule for each subset
 // that has been written, so only `most_tracked` members are remembered. If more are required, they
-// come in the given order; an optional one that is not remembered may come twice.
+// come in the given order; an optional one that is not remembered may come twice. Additional
+// members follow the required ones, or a model that forgot one could invent names without end.
 Rule add_members_rule(RuleSet& rules, const Members& members, size_t most_tracked);
 
 }  // namespace synod::grammar

@@ -15,7 +15,7 @@ struct NumberRange {
   int multiple_of = 1;  // for integers, up to kLargestMultiple
 
   static constexpr int kLargestMultiple = 16;
-  auto operator<=>(const NumberRange&) const = default;
+  auto operator<=>(const NumberRange&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 // JSON numbers in a range, with at most 20 digits on each side of the point.

@@ -17,7 +17,11 @@ std::string escaped(char32_t code) {
   return number < 0x10000 ? fmt::format("\\u{:04x}", number) : fmt::format("\\U{:08x}", number);
 }
 
-bool needed(const Symbol& symbol) { return symbol.rule >= 0 && symbol.least > 0; }
+bool is_rule(const Symbol& symbol) { return symbol.rule >= 0; }
+
+// Large counts are made of groups of this many, and groups of groups. XGrammar's own repetitions
+// keep up to 128 readings of a text alive.
+constexpr int64_t kGroup = 32;
 
 }  // namespace
 
@@ -47,13 +51,6 @@ Symbol Symbol::one_of(const CharSet& chars) {
   return symbol;
 }
 
-Symbol Symbol::repeat(Rule id, int64_t least, std::optional<int64_t> most) {
-  Symbol symbol(id);
-  symbol.least = least;
-  symbol.most = most;
-  return symbol;
-}
-
 Rule RuleSet::add() {
   rules_.emplace_back();
   return static_cast<Rule>(rules_.size()) - 1;
@@ -69,6 +66,40 @@ void RuleSet::add_to(Rule rule, Sequence alternative) {
   rules_[rule].push_back(std::move(alternative));
 }
 
+Rule RuleSet::repeat(Rule item, int64_t least, std::optional<int64_t> most) {
+  if (most && *most < least) return add();
+  const Rule rest = most ? at_most(item, *most - least) : add({});
+  if (!most) add_to(rest, {item, rest});
+  return least == 0 ? rest : add({exactly(item, least), rest});
+}
+
+Rule RuleSet::exactly(Rule item, int64_t count) {
+  Sequence items(count % kGroup, item);
+  if (count >= kGroup) items.emplace_back(exactly(group_of(item), count / kGroup));
+  return add(items);
+}
+
+Rule RuleSet::at_most(Rule item, int64_t count) {
+  if (count > kGroup) {
+    const Rule group = group_of(item);
+    const Rule rule = add({at_most(group, count / kGroup - 1), at_most(item, kGroup - 1)});
+    add_to(rule, {exactly(group, count / kGroup), at_most(item, count % kGroup)});
+    return rule;
+  }
+  Rule rule = add({});
+  for (int64_t i = 0; i < count; ++i) {
+    rule = add({item, rule});
+    add_to(rule, {});
+  }
+  return rule;
+}
+
+Rule RuleSet::group_of(Rule item) {
+  const auto [entry, added] = groups_.try_emplace(item);
+  if (added) entry->second = add(Sequence(kGroup, item));
+  return entry->second;
+}
+
 std::vector<bool> RuleSet::finishable() const {
   struct Waiting {
     Rule rule;
@@ -80,9 +111,9 @@ std::vector<bool> RuleSet::finishable() const {
   for (Rule rule = 0; rule < static_cast<Rule>(rules_.size()); ++rule) {
     for (const Sequence& sequence : rules_[rule]) {
       for (const Symbol& symbol : sequence) {
-        if (needed(symbol)) users[symbol.rule].push_back(alternatives.size());
+        if (is_rule(symbol)) users[symbol.rule].push_back(alternatives.size());
       }
-      alternatives.push_back({rule, std::count_if(sequence.begin(), sequence.end(), needed)});
+      alternatives.push_back({rule, std::count_if(sequence.begin(), sequence.end(), is_rule)});
       if (alternatives.back().missing == 0) pending.push_back(rule);
     }
   }
@@ -111,17 +142,14 @@ std::optional<std::string> RuleSet::print(Rule root) const {
   for (size_t i = 0; i < order.size(); ++i) {
     std::string body;
     for (const Sequence& sequence : rules_[order[i]]) {
-      const auto dead = [&](const Symbol& symbol) { return needed(symbol) && !alive[symbol.rule]; };
+      const auto dead = [&](const Symbol& symbol) {
+        return is_rule(symbol) && !alive[symbol.rule];
+      };
       if (std::any_of(sequence.begin(), sequence.end(), dead)) continue;
       std::string line;
       for (const Symbol& symbol : sequence) {
-        if (symbol.rule < 0) line += ' ' + symbol.terminal;
-        if (symbol.rule < 0 || !alive[symbol.rule] || symbol.most == 0) continue;
-        line += fmt::format(" r{}", symbol.rule);
-        if (symbol.least != 1 || symbol.most != 1) {
-          line += fmt::format("{{{},{}}}", symbol.least,
-                              symbol.most ? std::to_string(*symbol.most) : "");
-        }
+        line += is_rule(symbol) ? fmt::format(" r{}", symbol.rule) : ' ' + symbol.terminal;
+        if (!is_rule(symbol)) continue;
         if (!listed[symbol.rule]) order.push_back(symbol.rule);
         listed[symbol.rule] = true;
       }

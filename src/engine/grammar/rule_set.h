@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -12,18 +13,15 @@ namespace synod::grammar {
 
 using Rule = int;
 
-// One element of an alternative: a terminal, or a rule that may repeat.
+// One element of an alternative: a terminal or a rule.
 struct Symbol {
   Symbol(Rule id) : rule(id) {}  // NOLINT(google-explicit-constructor)
   static Symbol text(std::string_view utf8);
   static Symbol optional_text(std::string_view utf8);
   static Symbol one_of(const CharSet& chars);
-  static Symbol repeat(Rule id, int64_t least, std::optional<int64_t> most);
 
   Rule rule;  // negative for a terminal
   std::string terminal;
-  int64_t least = 1;
-  std::optional<int64_t> most = 1;
 };
 
 using Sequence = std::vector<Symbol>;
@@ -34,6 +32,8 @@ class RuleSet {
   Rule add();
   Rule add(Sequence only);
   void add_to(Rule rule, Sequence alternative);
+  // From `least` to `most` of `item`.
+  Rule repeat(Rule item, int64_t least, std::optional<int64_t> most);
   size_t size() const { return rules_.size(); }
 
   // In XGrammar's EBNF, without the alternatives that can never be finished, so that no text leads
@@ -41,9 +41,13 @@ class RuleSet {
   std::optional<std::string> print(Rule root) const;
 
  private:
+  Rule exactly(Rule item, int64_t count);
+  Rule at_most(Rule item, int64_t count);
+  Rule group_of(Rule item);
   std::vector<bool> finishable() const;
 
   std::vector<std::vector<Sequence>> rules_;
+  std::map<Rule, Rule> groups_;  // by their item
 };
 
 }  // namespace synod::grammar

@@ -61,7 +61,7 @@ class Writer {
     const Rule blank = rules_.add({Symbol::one_of(CharSet::of(" \t"))});
     rules_.add_to(space_, {});
     rules_.add_to(space_, {Symbol::text(" ")});
-    rules_.add_to(space_, {Symbol::text("\n"), Symbol::repeat(blank, 0, kLongestIndent)});
+    rules_.add_to(space_, {Symbol::text("\n"), rules_.repeat(blank, 0, kLongestIndent)});
   }
 
   SchemaGrammar write_value() { return finish(value({&schema_.root()}, Form::json)); }
@@ -236,9 +236,8 @@ class Writer {
     if (size.most.value_or(kLargestMinimum + leading) >= std::max(leading, size.least)) {
       const Rule another = rules_.add({comma_, item(tuple)});
       const auto most = size.most ? std::optional(*size.most - leading) : std::nullopt;
-      rules_.add_to(rest,
-                    {Symbol::repeat(another, std::max<int64_t>(size.least - leading, 0), most),
-                     close_array_});
+      rules_.add_to(rest, {rules_.repeat(another, std::max<int64_t>(size.least - leading, 0), most),
+                           close_array_});
     }
     for (int64_t written = leading - 1; written >= 0; --written) {
       rest = rules_.add({written == 0 ? space_ : comma_, item(written), rest});

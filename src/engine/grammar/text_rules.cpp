@@ -16,6 +16,29 @@ const CharSet& unspellable_in_json() {
   return chars;
 }
 
+// For each state, whether any text of this alphabet can follow.
+std::vector<bool> open_to(const Automaton& texts, const CharSet& alphabet) {
+  const std::vector<Automaton::State>& states = texts.states();
+  std::vector<std::vector<size_t>> sources(states.size());
+  std::vector<size_t> closed;
+  for (size_t id = 0; id < states.size(); ++id) {
+    CharSet missing = alphabet;
+    for (const Automaton::Edge& edge : states[id].edges) {
+      if (!(edge.chars & alphabet).empty()) sources[edge.target].push_back(id);
+      missing = missing - edge.chars;
+    }
+    if (!missing.empty()) closed.push_back(id);
+  }
+  std::vector<bool> open(states.size(), true);
+  while (!closed.empty()) {
+    const size_t id = closed.back();
+    closed.pop_back();
+    if (open[id]) closed.insert(closed.end(), sources[id].begin(), sources[id].end());
+    open[id] = false;
+  }
+  return open;
+}
+
 }  // namespace
 
 Rule TextRules::matching(const Automaton& texts) {
@@ -28,6 +51,16 @@ Rule TextRules::matching(const Automaton& texts) {
     for (const Automaton::Edge& edge : state.edges) add_step(rule, edge.chars, first + edge.target);
     ++rule;
   }
+  // Probes also pass where characters lead different ways, if none of those ways can fail.
+  for (size_t i = 0; i < kAlphabetCount; ++i) {
+    const std::vector<bool> open = open_to(texts, alphabets()[i]);
+    const Symbol byte = Symbol::text(std::string(1, probe(i)));
+    const Rule probes = rules_.add({byte});
+    rules_.add_to(probes, {byte, probes});
+    for (size_t id = 0; id < open.size(); ++id) {
+      if (open[id]) rules_.add_to(first + static_cast<Rule>(id), {byte, probes});
+    }
+  }
   Sequence whole = quote();
   whole.emplace_back(first);
   return rules_.add(whole);
@@ -35,12 +68,12 @@ Rule TextRules::matching(const Automaton& texts) {
 
 Rule TextRules::of_length(int64_t least, std::optional<int64_t> most) {
   const auto blocks = [&](int64_t fewest, int64_t count) {
-    return Symbol::repeat(exactly(kBlock), fewest, count);
+    return rules_.repeat(exactly(kBlock), fewest, count);
   };
   const Rule rule = rules_.add();
   const auto add = [&](const Sequence& rest) {
     Sequence whole = quote();
-    if (least >= kBlock) whole.push_back(blocks(least / kBlock, least / kBlock));
+    if (least >= kBlock) whole.emplace_back(blocks(least / kBlock, least / kBlock));
     if (least % kBlock > 0) whole.emplace_back(exactly(least % kBlock));
     whole.insert(whole.end(), rest.begin(), rest.end());
     rules_.add_to(rule, whole);
