@@ -258,7 +258,6 @@ Json progress_json(const GenerationReport& report) {
 
 void add_llama_routes(Router& router) {
   router.add({"POST", "/completion", completion, kLlamaErrors});
-  router.add({"POST", "/completions", completion, kLlamaErrors});
   router.add({"POST", "/tokenize", tokenize, kLlamaErrors});
   router.add({"POST", "/detokenize", detokenize, kLlamaErrors});
   router.add({"POST", "/apply-template", apply_template, kLlamaErrors});
