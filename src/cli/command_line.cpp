@@ -50,6 +50,8 @@ Setting take_flag(const Command& command, Arguments::iterator& next, Arguments::
   Setting setting = identify(command, flag);
   const std::string_view value = setting.option ? setting.option->value : "VALUE";
   const int count = setting.peer ? setting.peer->values : value.empty() ? 0 : 1;
+  // The peers differ in how many values a refused flag has, so the rest cannot be read.
+  if (setting.peer && setting.peer->neutral.empty()) refuse_peer_flags({setting});
   if (flag.size() < argument.size()) {
     setting.text = argument.substr(flag.size() + 1);
   } else if (end - next < count) {

@@ -1,6 +1,7 @@
 #include "cli/option_values.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -12,6 +13,7 @@ namespace synod {
 namespace {
 
 constexpr size_t kMostCounts = 10'000;
+constexpr std::array<std::string_view, 3> kSpaces = {" ", "\t", "\u00a0"};
 
 // Takes a number from the front of `text`, if one is there.
 template <class T>
@@ -102,13 +104,23 @@ bool parse_switch(std::string_view text) {
   throw UsageError("true or false");
 }
 
+std::string_view without_spaces(std::string_view text) {
+  for (size_t before = std::string_view::npos; before != text.size();) {
+    before = text.size();
+    for (const std::string_view space : kSpaces) {
+      if (text.starts_with(space)) text.remove_prefix(space.size());
+      if (text.ends_with(space)) text.remove_suffix(space.size());
+    }
+  }
+  return text;
+}
+
 std::vector<std::string_view> split_list(std::string_view text, char separator) {
   std::vector<std::string_view> items;
   while (!text.empty()) {
     std::string_view item = text.substr(0, text.find(separator));
     text.remove_prefix(std::min(text.size(), item.size() + 1));
-    while (item.starts_with(' ')) item.remove_prefix(1);
-    while (item.ends_with(' ')) item.remove_suffix(1);
+    item = without_spaces(item);
     if (!item.empty()) items.push_back(item);
   }
   return items;

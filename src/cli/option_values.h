@@ -19,6 +19,9 @@ bool parse_switch(std::string_view text);
 // Of true, on, yes, enabled, 1 and their opposites, in any case. Nothing for other text.
 std::optional<bool> switch_value(std::string_view text);
 
+// Less the spaces, tabs and no-break spaces at its ends.
+std::string_view without_spaces(std::string_view text);
+
 // The items between separators, less the spaces around them. Empty ones are left out.
 std::vector<std::string_view> split_list(std::string_view text, char separator);
 

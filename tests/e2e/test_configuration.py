@@ -105,11 +105,12 @@ def test_files_as_people_write_them(home, encoding, newline):
 
 def test_unknown_keys_and_unused_sections_warn(home):
     home.user.write_text("port = 1\n\nprot = 2\n[server]\nhost = ::1\n[a/b]\n[c/d]\nport = 3\n")
-    log = home.run("config", LLAMA_ARG_PROT=1).stderr
+    log = home.run("config", LLAMA_ARG_PROT=1, LLAMA_ARG_ENDPOINT_SLOTS=0).stderr
     assert f"{home.user}:3: unknown key 'prot'" in log
     assert f"{home.user}:4: [server] is not used" in log
     assert f"{home.user}:8: port is ignored" in log
     assert "LLAMA_ARG_PROT" in log
+    assert re.search("lacks .*: LLAMA_ARG_ENDPOINT_SLOTS", log)
 
 
 @pytest.mark.parametrize(
@@ -148,7 +149,7 @@ def test_keys_come_from_one_source_and_from_files(home, serve, model, tmp_path):
     keys = tmp_path / "keys"
     keys.write_text("# ours\r\nfiled \r\n\r\n", encoding="utf-8-sig", newline="")
     home.user.write_text(f"api-key = replaced\napi-key-file = {keys}\n")
-    server = serve(model, "--api-key", "one, two", "--api-key", "three", env=home.env)
+    server = serve(model, "--api-key", "one,\u00a0two", "--api-key", "three", env=home.env)
     for key in ["filed", "one", "two", "three", "replaced", "# ours"]:
         status = server.get("/props", {"Authorization": f"Bearer {key}"}).status
         assert status == (401 if key in ("replaced", "# ours") else 200), key
@@ -180,14 +181,14 @@ def test_a_pasted_command_line_starts(serve, model):
     line = f"""./build/bin/llama-server -fa -m {model} --alias a,b -ngl 99 -ot "exps=CPU" --jinja
         --fit on -np 2 -c 256 -n 3 --ignore-eos -ctk q8_0 -ctv f16 --no-mmap -mla 3 -amb 512 -fmoe
         -rtr -dev CUDA0,CUDA1 --mirostat 0 --typical 1.0 -md draft.gguf --spec-replace x y
-        --mmproj m.gguf --reasoning-format none --reasoning-budget -1 --webui none --top_k 1"""
+        --context-shift off --mmproj m.gguf --reasoning-format none --reasoning-budget -1 --webui none --top_k 1"""
     server = serve(*shlex.split(line))
     ignored = [
         line.split("Ignored, as ")[1] for line in server.log.splitlines() if "Ignored" in line
     ]
     assert ignored == [
         "not needed: -fa, --jinja, --fit, -ctv, --no-mmap, -mla, -amb, -fmoe, -rtr, --mirostat, "
-        "--typical.",
+        "--typical, --context-shift.",
         "this release lacks GPU placement: -ngl, -ot, -dev.",
         "this release lacks cache types: -ctk.",
         "this release lacks drafts: -md, --spec-replace.",
@@ -204,6 +205,7 @@ def test_a_pasted_command_line_starts(serve, model):
     [
         "--ssl-cert-file c.pem",
         "--lora a.gguf",
+        "--lora-scaled a.gguf 0.5",
         "--override-kv a=int:1",
         "--rope-scale 4",
         "--mirostat 2",

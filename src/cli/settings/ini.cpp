@@ -1,32 +1,19 @@
 #include "cli/settings/ini.h"
 
 #include <algorithm>
-#include <array>
 #include <cctype>
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "cli/option_values.h"
 
 namespace synod {
 namespace {
 
-constexpr std::array<std::string_view, 3> kSpaces = {" ", "\t", "\u00a0"};
-
-std::string_view trimmed(std::string_view text) {
-  for (size_t before = std::string_view::npos; before != text.size();) {
-    before = text.size();
-    for (const std::string_view space : kSpaces) {
-      if (text.starts_with(space)) text.remove_prefix(space.size());
-      if (text.ends_with(space)) text.remove_suffix(space.size());
-    }
-  }
-  return text;
-}
-
 bool is_comment_mark(char character) { return character == ';' || character == '#'; }
 
 bool is_blank(std::string_view text) {
-  text = trimmed(text);
+  text = without_spaces(text);
   return text.empty() || is_comment_mark(text.front());
 }
 
@@ -45,14 +32,15 @@ std::string_view without_comment(std::string_view text, IniComments comments) {
       in_string = !in_string;
     } else if (!in_string && is_comment_mark(text[i])) {
       const bool after_space = i > 0 && (text[i - 1] == ' ' || text[i - 1] == '\t');
-      if (after_space || comments == IniComments::anywhere) return trimmed(text.substr(0, i));
+      if (after_space || comments == IniComments::anywhere)
+        return without_spaces(text.substr(0, i));
     }
   }
-  return trimmed(text);
+  return without_spaces(text);
 }
 
 std::string_view value_of(std::string_view text, IniComments comments) {
-  const std::string_view value = trimmed(text);
+  const std::string_view value = without_spaces(text);
   if (value.starts_with('"') || value.starts_with('\'')) {
     for (size_t end = 0; (end = value.find(value.front(), end + 1)) != std::string_view::npos;) {
       if (is_blank(value.substr(end + 1))) return value.substr(1, end - 1);
@@ -63,7 +51,7 @@ std::string_view value_of(std::string_view text, IniComments comments) {
 
 IniSection heading(std::string_view line, const std::string& origin) {
   const size_t end = line.find(']');
-  const std::string_view name = trimmed(line.substr(1, end - 1));
+  const std::string_view name = without_spaces(line.substr(1, end - 1));
   if (end == std::string_view::npos || name.empty() || !is_blank(line.substr(end + 1))) {
     throw Error("{}: expected a heading such as [name], alone on its line.", origin);
   }
@@ -73,7 +61,7 @@ IniSection heading(std::string_view line, const std::string& origin) {
 IniEntry entry(std::string_view line, const std::string& origin, IniComments comments) {
   const std::string_view head = without_comment(line, IniComments::anywhere);
   const size_t equals = head.find('=');
-  IniEntry result{.key = std::string(trimmed(head.substr(0, equals))), .origin = origin};
+  IniEntry result{.key = std::string(without_spaces(head.substr(0, equals))), .origin = origin};
   if (!is_key(result.key)) {
     throw Error("{}: expected 'key = value', a [heading], or a comment after # or ;.", origin);
   }
@@ -88,7 +76,7 @@ std::vector<std::string> read_lines(const std::filesystem::path& path) {
   std::vector<std::string> lines;
   for (size_t start = 0; start < text.size();) {
     const size_t end = std::min(text.find_first_of("\r\n", start), text.size());
-    lines.emplace_back(trimmed(std::string_view(text).substr(start, end - start)));
+    lines.emplace_back(without_spaces(std::string_view(text).substr(start, end - start)));
     start = end + 1;
   }
   return lines;

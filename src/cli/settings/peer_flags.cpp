@@ -127,7 +127,7 @@ constexpr Family kFamilies[] = {
      "--embedding --embeddings, --rerank --reranking, --pooling N, --embd-normalize N,"
      "--attention N"},
     {Verdict::lacking, "infill", "--spm-infill"},
-    {Verdict::lacking, "context shifts", "--context-shift"},
+    {Verdict::lacking, "context shifts", "--context-shift ?"},
     {Verdict::lacking, "skipping of experts", "-ser --smart-expert-reduction N"},
     {Verdict::lacking, "log files and levels",
      "--log-file N, --log-disable, -lv --verbosity --log-verbosity N, --log-prompts-dir N,"
@@ -177,6 +177,7 @@ constexpr Family kFamilies[] = {
      "--fim-qwen-14b-spec, --fim-qwen-30b-default, --gpt-oss-20b-default, --gpt-oss-120b-default,"
      "--vision-gemma-4b-default, --vision-gemma-12b-default",
      "Give a folder, a GGUF file or owner/name[:quant]."},
+    {Verdict::refused, "this flag after a command", "--version", "'synod --version' prints it."},
     {Verdict::refused, "this report",
      "-cl --cache-list, --completion-bash, --list-devices, --dry-run",
      "'synod inspect MODEL' shows the device and the memory plan."},

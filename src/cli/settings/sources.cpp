@@ -10,6 +10,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/option_values.h"
 #include "cli/settings/ini.h"
 #include "cli/settings/peer_flags.h"
 
@@ -69,7 +70,8 @@ bool identify_variable(Setting& setting) {
   for (const Option* option : serve_options()) {
     if (option->traits.variable == name) setting.option = option;
   }
-  // Its older name for the chat page.
+  // Older names, and ik_llama.cpp's.
+  if (name == "LLAMA_ARG_MODEL_ALIAS") setting.option = find_option("--alias");
   if (name == "LLAMA_ARG_WEBUI") setting.option = find_option("--ui");
   if (name == "LLAMA_ARG_NO_WEBUI") setting.option = find_option("--no-ui");
   if (setting.option == nullptr) setting.peer = find_peer_variable(name);
@@ -89,7 +91,20 @@ bool identify_key(Setting& setting) {
   return identify_variable(setting);
 }
 
+// "slots = false" asks for what --no-slots does.
+void take_opposite(Setting& setting) {
+  if (setting.peer == nullptr || setting.peer->values > 0 || switch_value(setting.text) != false) {
+    return;
+  }
+  const std::string opposite = fmt::format("--no{}", setting.peer->flags.front().substr(1));
+  if (const PeerFlag* peer = find_peer_flag(opposite)) {
+    setting.peer = peer;
+    setting.text = "true";
+  }
+}
+
 void add_checked(SettingList& settings, Setting setting) {
+  take_opposite(setting);
   setting.cede_to_peer();
   Options trial;
   setting.apply(trial);
