@@ -181,7 +181,8 @@ def test_a_pasted_command_line_starts(serve, model):
     line = f"""./build/bin/llama-server -fa -m {model} --alias a,b -ngl 99 -ot "exps=CPU" --jinja
         --fit on -np 2 -c 256 -n 3 --ignore-eos -ctk q8_0 -ctv f16 --no-mmap -mla 3 -amb 512 -fmoe
         -rtr -dev CUDA0,CUDA1 --mirostat 0 --typical 1.0 -md draft.gguf --spec-replace x y
-        --context-shift off --mmproj m.gguf --reasoning-format none --reasoning-budget -1 --webui none --top_k 1"""
+        --context-shift off --mmproj m.gguf --reasoning-format none --reasoning-budget -1
+        --webui none --top_k 1"""
     server = serve(*shlex.split(line))
     ignored = [
         line.split("Ignored, as ")[1] for line in server.log.splitlines() if "Ignored" in line
