@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import checkpoints
+from checkpoints import folders, models
 from checkpoints.tolerance import EXACT, FAST, errors
 
 # The three kernel regimes. The last leaves a second step, which starts inside a cache page.
@@ -20,6 +21,19 @@ SCALAR_RUNS = [
     ("deferred", 1, 6),
     ("deferred", 5, 68),
     ("deferred", 24, 30),
+]
+SIZES = [
+    "hidden_size",
+    "intermediate_size",
+    "moe_intermediate_size",
+    "n_routed_experts",
+    "num_attention_heads",
+    "num_experts_per_tok",
+    "num_hidden_layers",
+    "num_key_value_heads",
+    "num_local_experts",
+    "q_lora_rank",
+    "vocab_size",
 ]
 
 
@@ -245,3 +259,55 @@ def test_smollm_perplexity_is_transformers(synod, run, smollm):
     logits -= logits.max(axis=1, keepdims=True)
     losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(logits)), tokens[1:]]
     assert np.exp(losses.mean()) == pytest.approx(record["perplexity"], rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("release", "case"),
+    [
+        ("moonshotai--Kimi-K2.5", "kimi-odd"),
+        ("nvidia--Kimi-K2.6-NVFP4", "kimi-odd"),
+        ("nvidia--Kimi-K2.7-Code-NVFP4", "kimi-odd"),
+        ("moonshotai--Kimi-K2-Instruct", "deepseek"),
+        ("MiniMaxAI--MiniMax-M2.5", "minimax"),
+        ("MiniMaxAI--MiniMax-M2.7", "minimax"),
+    ],
+)
+def test_real_configs_with_only_their_sizes_changed(run, shared_data, tmp_path, release, case):
+    files = checkpoints.build(case)
+    real = json.loads((shared_data / "configs" / f"{release}_config.json").read_text())
+    if "NVFP4" in release:  # the vendor's config, but for the scheme
+        real["quantization_config"] = folders.INT4_SCHEME
+    text, tiny = (config.get("text_config", config) for config in [real, files.config])
+    text |= {key: tiny[key] for key in SIZES if key in tiny}
+    if case == "deepseek":  # whose fixture has groups, a draft layer and a shorter YaRN
+        own = ["n_group", "topk_group", "routed_scaling_factor", "num_nextn_predict_layers"]
+        text |= {key: tiny[key] for key in own}
+        text["rope_scaling"]["original_max_position_embeddings"] = 128
+    files.config = real
+    tokens, expected = checkpoints.expected(case)
+    logits = run(files.write(tmp_path), tokens[:24], "reference", 24)
+    assert errors(logits, expected[:24]).within(EXACT)
+
+
+@pytest.mark.parametrize(
+    ("name", "counts"),
+    [
+        ("kimi", {"num_attention_heads": 64, "n_routed_experts": 384}),
+        ("kimi", {"num_attention_heads": 128, "n_routed_experts": 256, "n_group": 8}),
+        (
+            "minimax",
+            {"num_attention_heads": 48, "num_key_value_heads": 8, "num_local_experts": 256},
+        ),
+    ],
+)
+def test_real_counts_of_heads_and_experts_on_many_threads(run, tmp_path, name, counts):
+    """The oracle is the reference device, which the tests above hold to transformers."""
+    architecture, config, grids = models.MODELS[name]
+    narrow = dict.fromkeys(["kv_lora_rank", "qk_nope_head_dim", "v_head_dim", "q_lora_rank"], 32)
+    narrow |= {"hidden_size": 64, "intermediate_size": 32, "moe_intermediate_size": 32}
+    config = config | narrow | counts | {"num_experts_per_tok": 8, "num_hidden_layers": 2}
+    model = folders.flat(architecture(name, config, **grids)).write(tmp_path / name)
+    tokens = np.random.default_rng(0).integers(config["vocab_size"], size=70)
+    expected = run(model, tokens, "reference", 70)
+    for chunk in [1, 67]:
+        assert errors(run(model, tokens, "cpu", chunk, "-t", 48), expected).within(FAST), chunk
