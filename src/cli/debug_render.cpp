@@ -33,12 +33,11 @@ void debug_render_command(const Options& options) {
   // The request's own come later, so they count.
   conversation.variables.insert(conversation.variables.begin(), defaults.begin(), defaults.end());
 
-  const std::filesystem::path path = locate_model(options.model);
+  const TextFiles files = open_text_files(options.model);
   const std::string override_file = options.chat_template_file.value_or("");
-  const ChatTemplate chat_template =
-      std::filesystem::is_directory(path)
-          ? ChatTemplate::load_folder(path, override_file)
-          : ChatTemplate::load(*open_checkpoint(path), override_file);
+  const ChatTemplate chat_template = files.checkpoint
+                                         ? ChatTemplate::load(*files.checkpoint, override_file)
+                                         : ChatTemplate::load_folder(files.folder, override_file);
   if (options.no_dialect) return print(chat_template.render(conversation).text);
   const ChatOptions chat_options{job.thinking, job.continue_final_message};
   print(ChatFormat(chat_template).prepare(std::move(conversation), chat_options).prompt.text);

@@ -63,9 +63,11 @@ void print_json(const Json& json) {
 }
 
 std::string verdict(const Plan& plan) {
+  const char* shortfall = plan.weights_fit()
+                              ? "the weights fit, but not a full context; -c sets its size"
+                              : "does not fit, so it runs slowly, paging from disk";
   return fmt::format("needs {} of {}: {}", format_bytes(plan.memory_bytes()),
-                     format_bytes(plan.ram),
-                     plan.fits ? "fits" : "does not fit, so it runs slowly, paging from disk");
+                     format_bytes(plan.ram), plan.fits ? "fits" : shortfall);
 }
 
 std::string to_text(const Checkpoint& checkpoint, const Plan& plan) {

@@ -16,20 +16,27 @@ hub::Check download_check(const EngineOptions& options) {
     const Plan plan = make_plan(remote, options);
     if (plan.fits) return;
     log::warning(
-        "{} needs {} of memory, and has {}. It will still run, slowly, reading weights from disk "
-        "as it needs them. 'synod inspect' lists a repository's variants.",
-        remote.location(), format_bytes(plan.memory_bytes()), format_bytes(plan.ram));
+        "{} needs {} of memory, and has {}. {} 'synod inspect' lists a repository's variants.",
+        remote.location(), format_bytes(plan.memory_bytes()), format_bytes(plan.ram),
+        plan.weights_fit()
+            ? "Its weights fit, but not a full context; -c sets its size."
+            : "It will still run, slowly, reading weights from disk as it needs them.");
   };
-}
-
-std::filesystem::path locate_model(const std::string& model, const EngineOptions& options) {
-  const std::optional<hub::Ref> name = hub_name(model);
-  return name ? hub::resolve(*name, download_check(options)) : std::filesystem::path(model);
 }
 
 std::shared_ptr<const Checkpoint> open_model(const std::string& model,
                                              const EngineOptions& options) {
-  return open_checkpoint(locate_model(model, options));
+  const std::optional<hub::Ref> name = hub_name(model);
+  return open_checkpoint(name ? hub::resolve(*name, download_check(options))
+                              : std::filesystem::path(model));
+}
+
+TextFiles open_text_files(const std::string& model) {
+  const std::optional<hub::Ref> name = hub_name(model);
+  const hub::TextSource source = name ? hub::resolve_text(*name) : hub::TextSource{.path = model};
+  if (source.remote) return {.checkpoint = source.remote};
+  if (std::filesystem::is_directory(source.path)) return {.folder = source.path};
+  return {.checkpoint = open_checkpoint(source.path)};
 }
 
 }  // namespace synod

@@ -17,10 +17,16 @@ std::optional<hub::Ref> hub_name(const std::string& model);
 // Refuses the download of a model that cannot run, and warns of one that will not fit in memory.
 hub::Check download_check(const EngineOptions& options);
 
-// The folder or file, after a download if it is a hub name that the cache lacks.
-std::filesystem::path locate_model(const std::string& model, const EngineOptions& options = {});
-
+// Downloads it first if it is a hub name that the cache lacks.
 std::shared_ptr<const Checkpoint> open_model(const std::string& model,
                                              const EngineOptions& options);
+
+// Where the tokenizer and the chat template are: in a folder, which needs no weights, or else in a
+// checkpoint. No weights are downloaded.
+struct TextFiles {
+  std::filesystem::path folder;
+  std::shared_ptr<const Checkpoint> checkpoint;
+};
+TextFiles open_text_files(const std::string& model);
 
 }  // namespace synod

@@ -11,10 +11,9 @@ namespace synod {
 
 void tokenize_command(const Options& options) {
   const Input input = read_input(options);
-  const std::filesystem::path path = locate_model(options.model);
-  const std::unique_ptr<Tokenizer> tokenizer = std::filesystem::is_directory(path)
-                                                   ? load_tokenizer(path)
-                                                   : load_tokenizer(*open_checkpoint(path));
+  const TextFiles files = open_text_files(options.model);
+  const std::unique_ptr<Tokenizer> tokenizer =
+      files.checkpoint ? load_tokenizer(*files.checkpoint) : load_tokenizer(files.folder);
   print(fmt::format("[{}]\n", fmt::join(tokenizer->encode(input.text), ", ")));
 }
 

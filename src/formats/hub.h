@@ -83,4 +83,13 @@ std::filesystem::path resolve(const Ref& ref, const Check& check);
 // Downloads the newest revision. The old one stays in use until the new one is whole.
 std::filesystem::path pull(const Ref& ref, const Check& check);
 
+// What a tokenizer or a chat template is read from: one of the two.
+struct TextSource {
+  std::filesystem::path path;                // a folder, which may lack the weights, or a GGUF file
+  std::shared_ptr<const Checkpoint> remote;  // a GGUF model's headers
+};
+
+// Like `resolve`, but downloads no weights.
+TextSource resolve_text(const Ref& ref);
+
 }  // namespace synod::hub

@@ -82,10 +82,27 @@ def pull(synod, env):
 @pytest.fixture
 def use(synod, env, tmp_path):
     """Runs a command that needs the model on disk."""
-    (tmp_path / "text").write_text("a")
+    (tmp_path / "ids").write_text("1")
+    files = ["--tokens", tmp_path / "ids", "-o", tmp_path / "logits.npy"]
 
-    def run(name=NAME, status=0, **changes):
-        return synod("tokenize", name, "-f", tmp_path / "text", env=env | changes, status=status)
+    def run(name=NAME, *flags, status=0, **changes):
+        return synod("debug", "logits", name, *files, *flags, env=env | changes, status=status)
+
+    return run
+
+
+@pytest.fixture
+def read_text(synod, env, tmp_path):
+    """What the two commands that need no weights give: ids, and a prompt."""
+    (tmp_path / "text").write_text("Bonjour à tous")
+
+    def run(name, **fields):
+        request = tmp_path / "request.json"
+        request.write_text(json.dumps({"messages": [{"role": "user", "content": "Hi"}]} | fields))
+        return (
+            synod("tokenize", name, "-f", tmp_path / "text", env=env).stdout,
+            synod("debug", "render", name, "--request", request, env=env).stdout,
+        )
 
     return run
 
@@ -268,6 +285,70 @@ def test_inspect_reads_headers_alone(synod, env, hub, kimi, ggufs, cache, tmp_pa
     local = json.loads(synod("inspect", checkpoints.write("kimi", tmp_path), "--json").stdout)
     for key in ["tensors", "file_bytes", "weights", "bytes_by_format"]:
         assert variants[0][key] == local[key]
+
+
+def test_inspect_says_which_variants_run_and_fit(synod, env, hub, kimi, ggufs):
+    unheard = kimi | {"config.json": kimi["config.json"].replace(b'kimi_k2"', b'unheard"')}
+    hub.publish(unheard | ggufs)
+    variants = json.loads(synod("inspect", NAME, "--json", "-c", 64, env=env).stdout)["variants"]
+    needs = {v["name"]: v["plan"]["memory_bytes"] for v in variants if v["supported"]}
+    small, large = sorted(needs, key=needs.get)
+
+    def inspect(ram):
+        text = synod("inspect", NAME, "-c", 64, "--ram", ram, env=env).stdout
+        return {line.split()[0]: line for line in text.splitlines()}
+
+    lines = inspect(needs[small])
+    assert lines.keys() == {"safetensors", "Q8_0", "UD-Q4_0"}
+    assert "not supported: " in lines["safetensors"] and "'unheard'" in lines["safetensors"]
+    assert " supported; " in lines[small] and lines[small].endswith(": fits")
+    assert " supported; " in lines[large] and not lines[large].endswith(": fits")
+    assert "the weights fit, but not a full context" in inspect(needs[small] - 1)[small]
+    assert "paging from disk" in inspect(1000)[small]
+
+    assert "Llama" in synod("inspect", f"{NAME}:Q8_0", env=env).stdout
+    message = synod("inspect", f"{NAME}:safetensors", env=env, status=1).stderr
+    assert "no variant is supported" in message and "'unheard'" in message
+
+
+def test_model_that_will_not_fit_is_announced_before_its_download(use, hub, cache):
+    assert "of memory" not in use().stderr
+    shutil.rmtree(cache)
+    hub.faults[SHARD] = [403]
+    message = use(NAME, "--ram", "1M", status=1).stderr
+    assert message.index("It will still run, slowly") < message.index("Downloading")
+    message = use(NAME, "--ram", "100M", "-c", 100_000).stderr
+    assert message.index("Its weights fit, but not a full context") < message.index("Downloading")
+
+
+def test_text_commands_download_no_weights(read_text, use, hub, kimi, cache, tmp_path):
+    assert read_text(NAME) == read_text(checkpoints.write("kimi", tmp_path / "local"))
+    assert hub.sent() == 0
+    assert not list(cache.glob("snapshots/*/*.safetensors"))
+    assert "not found whole" in use(status=1, HF_HUB_OFFLINE="1").stderr
+
+    use()
+    assert contents(cache / "snapshots" / hub.commit) == kimi
+    hub.requests.clear()
+    read_text(NAME)
+    assert hub.requests == []
+
+
+def test_text_commands_read_a_ggufs_header_alone(read_text, hub, ggufs, cache, tmp_path):
+    hub.publish(ggufs)
+    for quant, case in [("Q8_0", "llama-gguf"), ("UD-Q4_0", "minimax-gguf")]:
+        assert read_text(f"{NAME}:{quant}") == read_text(checkpoints.write(case, tmp_path / case))
+    assert hub.sent() < sum(map(len, ggufs.values())) / 5
+    assert not cache.exists()
+
+
+def test_named_templates_come_with_the_model(pull, read_text, hub, kimi):
+    names = ["default", "tool_use"]
+    hub.publish(kimi | {f"additional_chat_templates/{name}.jinja": name.encode() for name in names})
+    snapshot = pull()
+    assert read_text(snapshot)[1] == "default"
+    tools = [{"type": "function", "function": {"name": "look"}}]
+    assert read_text(snapshot, tools=tools)[1] == "tool_use"
 
 
 def test_choosing_a_quantization(pull, use, hub, ggufs):

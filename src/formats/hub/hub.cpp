@@ -9,6 +9,7 @@
 #include "formats/hub/download.h"
 #include "formats/hub/environment.h"
 #include "formats/hub/variants.h"
+#include "formats/safetensors/safetensors.h"
 
 namespace synod::hub {
 namespace {
@@ -80,6 +81,24 @@ void add_side_files(const Ref& ref, const Cache& cache, const CachedModel& model
   }
 }
 
+// Nothing if it must come from the hub.
+std::optional<fs::path> use_cached(const Ref& ref) {
+  const Cache cache(ref.repository);
+  const std::vector<CachedModel> models = cache.models();
+  if (auto path = find_whole(models, ref.quant)) return path;
+  if (const CachedModel* model = pick(models, ref.quant)) {
+    add_side_files(ref, cache, *model);
+    return model->path;
+  }
+  if (offline()) refuse_offline(ref, models);
+  return {};
+}
+
+[[noreturn]] void refuse_cache(const fs::filesystem_error& error) {
+  throw Error("{}: cannot write to the model cache: {}. Set HF_HOME to use another folder.",
+              error.path1().string(), error.code().message());
+}
+
 }  // namespace
 
 std::optional<Ref> parse_ref(std::string_view text) {
@@ -99,15 +118,26 @@ std::optional<fs::path> find_cached(const Ref& ref) {
 }
 
 fs::path resolve(const Ref& ref, const Check& check) {
+  const std::optional<fs::path> cached = use_cached(ref);
+  return cached ? *cached : pull(ref, check);
+}
+
+TextSource resolve_text(const Ref& ref) {
+  if (const auto cached = use_cached(ref)) return {.path = *cached};
+  const Repository repository(ref.repository);
+  Variant variant = repository.choose(ref.quant);
+  if (variant.container == Container::gguf) return {.remote = repository.open(variant)};
+
+  std::erase_if(variant.files, [](const File& file) {
+    return file.path == safetensors::kIndex || std::ranges::count(side_files(), file.path) == 0;
+  });
   const Cache cache(ref.repository);
-  const std::vector<CachedModel> models = cache.models();
-  if (const auto path = find_whole(models, ref.quant)) return *path;
-  if (const CachedModel* model = pick(models, ref.quant)) {
-    add_side_files(ref, cache, *model);
-    return model->path;
+  try {
+    download(repository, missing_files(cache, repository.commit(), variant), cache);
+    return {.path = cache.add(repository.commit(), variant)};
+  } catch (const fs::filesystem_error& error) {
+    refuse_cache(error);
   }
-  if (offline()) refuse_offline(ref, models);
-  return pull(ref, check);
 }
 
 fs::path pull(const Ref& ref, const Check& check) {
@@ -128,8 +158,7 @@ fs::path pull(const Ref& ref, const Check& check) {
     cache.set_main(repository.commit());
     return path;
   } catch (const fs::filesystem_error& error) {
-    throw Error("{}: cannot write to the model cache: {}. Set HF_HOME to use another folder.",
-                error.path1().string(), error.code().message());
+    refuse_cache(error);
   }
 }
 

@@ -9,11 +9,21 @@ namespace synod::hub {
 namespace {
 
 constexpr std::string_view kSideFiles[] = {
-    safetensors::kConfig,      safetensors::kIndex,        "generation_config.json",
-    "tokenizer.json",          "tiktoken.model",           "tokenizer_config.json",
-    "special_tokens_map.json", "added_tokens.json",        "chat_template.jinja",
-    "chat_template.json",      "preprocessor_config.json", "video_preprocessor_config.json",
+    safetensors::kConfig,
+    safetensors::kIndex,
+    "generation_config.json",
+    "tokenizer.json",
+    "tiktoken.model",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "chat_template.jinja",
+    "chat_template.json",
+    "preprocessor_config.json",
+    "video_preprocessor_config.json",
     "processor_config.json",
+    "additional_chat_templates/default.jinja",
+    "additional_chat_templates/tool_use.jinja",
 };
 
 Variant safetensors_variant(const Source& source) {
