@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <numeric>
 
 #include "backends/cpu/kernels.h"
 #include "ops/ops.h"
@@ -305,6 +306,35 @@ TEST(CpuAttention, MatchesLatent) {
   check_attention({1, 80, 64, true}, 3, 300, 1);
   check_attention({1, 46, 40, true}, 17, 63, 2);
   check_attention({1, 48, 32, true}, 5, 0, 100);
+}
+
+// The table repeats one full page, which makes so long a context cheap to fill.
+TEST(CpuAttention, MatchesAtTheEndOfKimisContext) {
+  constexpr int kContext = 262144, kHeads = 6, kDim = 16;
+  constexpr int64_t kQueries = int64_t{kHeads} * kDim;
+  testing::RandomWeights random;
+  const std::vector<float> data = random.values((kQueries + kDim + kDim) * 2 * kPageRows);
+  std::vector<int32_t> pages(kContext / kPageRows, 1);
+  pages.back() = 0;
+
+  for (const int fresh : {1, 3}) {  // few queries, and many
+    const auto program = [&](Backend& backend, Ops& ops) {
+      const KvPages cache = backend.allocate_pages({1, kDim, kDim}, 2);
+      const Tensor all = ops.input(data, kQueries + kDim + kDim);
+      const auto step = [&](int first, int count, int64_t first_row) {
+        std::vector<int32_t> positions(count);
+        std::iota(positions.begin(), positions.end(), first);
+        const RowMap rows = {ops.input(positions), ops.input(std::vector<int32_t>(count)),
+                             ops.input(pages)};
+        const Tensor x = all.row_range(first_row, count);
+        return ops.attention(x.col_range(0, kQueries), x.col_range(kQueries, kDim),
+                             x.col_range(kQueries + kDim, kDim), cache, rows, 0.25F);
+      };
+      step(0, kPageRows, 0);
+      return step(kContext - kPageRows, fresh, kPageRows);
+    };
+    expect_like_reference(program, kCacheError);
+  }
 }
 
 TEST(CpuNorm, MatchesOverRowsAndHeads) {
