@@ -13,18 +13,20 @@ namespace {
 // Gives each of Kimi's experts about 43 rows, past which a CPU gains little.
 constexpr int64_t kDefaultStepRows = 2048;
 constexpr int64_t kShortestContext = 4096;
+constexpr int64_t kAgentContext = 32768;
 constexpr int64_t kLongestContext = int64_t{1} << 30;
 
-// The trained context, or as much of it as fits beside the weights. When they must be paged in
-// anyway, the cache may grow to a quarter of memory.
+// The trained context, or as much of it as fits beside the weights. Where that is too little for an
+// agent, the cache may take up to a quarter of memory: only a conversation that grows that long
+// pushes weights out.
 int64_t choose_context(const Plan& plan) {
   const uint64_t fixed = plan.expert_bytes + plan.dense_bytes + plan.workspace_bytes;
   const auto tokens_in = [&](uint64_t bytes) {
     return static_cast<int64_t>(bytes / plan.cache_bytes_per_token / 1024 * 1024);
   };
-  int64_t tokens = tokens_in(plan.ram - std::min(plan.ram, fixed));
-  if (tokens < kShortestContext) tokens = std::max(kShortestContext, tokens_in(plan.ram / 4));
-  return std::min(tokens, plan.trained_context);
+  const int64_t least = std::clamp(tokens_in(plan.ram / 4), kShortestContext, kAgentContext);
+  return std::min(plan.trained_context,
+                  std::max(least, tokens_in(plan.ram - std::min(plan.ram, fixed))));
 }
 
 }  // namespace

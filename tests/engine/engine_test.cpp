@@ -161,6 +161,13 @@ TEST(Plan, CountsWhatATokenReadsAndFitsTheContextToMemory) {
   EXPECT_EQ(plan.context, 8192);
   EXPECT_TRUE(plan.fits);
   EXPECT_FALSE(make_plan(checkpoint, {.ram = fixed / 2}).fits);
+
+  int64_t longest = 0;
+  for (uint64_t ram = fixed / 2; ram < 4 * fixed; ram += fixed / 16) {
+    const int64_t context = make_plan(checkpoint, {.ram = ram}).context;
+    EXPECT_GE(context, longest) << "More memory gave less context.";
+    longest = context;
+  }
 }
 
 TEST(Experts, SharesOfTheInnerWidthAddUp) {
