@@ -287,6 +287,37 @@ def test_the_queue_has_keep_alives_and_a_limit(serve, model):
             assert "".join(event["content"] for event in read_events(second)) == "zzz"
 
 
+def test_every_api_has_keep_alives_while_a_long_prompt_is_read(serve, model):
+    server = serve(model, *SLOW, "-b", 16)
+    keep_alives = {
+        "/completion": b": keep-alive",
+        "/v1/chat/completions": b'"delta":{}',
+        "/v1/responses": b'"sequence_number":2',
+        "/v1/messages": b"event: content_block_delta",
+    }
+    with contextlib.ExitStack() as stack:
+        start, streams = time.monotonic(), {}
+        for digit, path in enumerate(keep_alives):
+            text = json.dumps({**OVERFLOWS[path], "stream": True})
+            body = text.replace("1" * 70000, str(digit) * 15000).encode()
+            streams[path] = stack.enter_context(server.open("POST", path, body))
+        for path, mark in keep_alives.items():
+            assert any(mark in line for line in streams[path])
+        assert 4 < time.monotonic() - start < 15
+        assert server.metric("requests_processing") > 0
+        assert server.metric("tokens_predicted_total") == 0
+
+
+def test_a_deep_template_is_safe_whatever_the_stack_limit(synod, model, tmp_path):
+    template, program = tmp_path / "deep.jinja", tmp_path / "synod"
+    template.write_text("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}")
+    program.write_text(f'#!/bin/sh\nulimit -s 192 && exec "{synod.path}" "$@"\n')
+    program.chmod(0o755)
+    with Server(type(synod)(program), model, "--chat-template-file", template) as server:
+        response = server.post("/apply-template", {"messages": [{"role": "user", "content": "a"}]})
+        assert "deep.jinja" in response.json()["error"]["message"]
+
+
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_ends_streams_properly(serve, model, number):
     server = serve(model, *SLOW)
