@@ -5,11 +5,11 @@
 
 #include <charconv>
 
+#include "base/text_file.h"
 #include "server/job_fields.h"
 #include "server/model_pool.h"
 #include "server/service.h"
 #include "text/stream_decoder.h"
-#include "text/utf8.h"
 
 namespace synod {
 namespace {
@@ -155,13 +155,6 @@ void completion(Exchange& exchange, Service& service) {
   exchange.respond_json(results.size() == 1 ? results[0] : results);
 }
 
-bool is_utf8(std::string_view text) {
-  for (size_t at = 0; at < text.size(); at += utf8::read(text, at).size) {
-    if (!utf8::read(text, at).valid()) return false;
-  }
-  return true;
-}
-
 void tokenize(Exchange& exchange, Service& service) {
   const Field request(exchange.json());
   const SharedModel model = service.models().open(request["model"].text_or(""));
@@ -184,8 +177,8 @@ void tokenize(Exchange& exchange, Service& service) {
        model->encode(content, request["add_special"].flag_or(false), "content")) {
     if (with_pieces) {
       const std::string_view bytes = model->tokenizer().bytes(token);
-      tokens.push_back(
-          {{"id", token}, {"piece", is_utf8(bytes) ? Json(bytes) : byte_array(bytes)}});
+      const bool is_text = valid_utf8_length(bytes) == bytes.size();
+      tokens.push_back({{"id", token}, {"piece", is_text ? Json(bytes) : byte_array(bytes)}});
     } else {
       tokens.push_back(token);
     }

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "chat/parse/reply_input.h"
+
 namespace synod {
 namespace {
 
@@ -14,11 +16,6 @@ std::string join_markers(const CallSyntax& syntax) {
   if (const auto& tags = syntax.tagged)
     all += tags->before_name + tags->after_name + tags->after_value;
   return all;
-}
-
-std::string_view trimmed(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \n"), text.size()));
-  return text.substr(0, text.find_last_not_of(" \n") + 1);
 }
 
 }  // namespace
