@@ -49,10 +49,19 @@ std::optional<std::string> sent_arguments(const ToolCall& call) {
   return std::nullopt;
 }
 
+std::optional<std::string> function_name(const SharedJson& tool) {
+  return function_text(tool, "name");
+}
+
+void default_thinking(Conversation& conversation, bool thinking) {
+  auto& variables = conversation.variables;
+  variables.emplace(variables.begin(), "thinking", std::make_shared<const Json>(thinking));
+}
+
 ToolsByName tools_by_name(const std::vector<SharedJson>& tools) {
   ToolsByName result;
   for (const SharedJson& tool : tools) {
-    if (auto name = function_text(tool, "name")) result.emplace(std::move(*name), tool);
+    if (auto name = function_name(tool)) result.emplace(std::move(*name), tool);
   }
   return result;
 }

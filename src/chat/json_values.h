@@ -22,7 +22,13 @@ std::string as_text(const SharedJson& value);
 // The text in which the client sent a call's arguments, if it did and they are still the same.
 std::optional<std::string> sent_arguments(const ToolCall& call);
 
-// The functions among them. Of two with one name, the first counts.
+// Of a function in OpenAI's shape.
+std::optional<std::string> function_name(const SharedJson& tool);
+
+// Turns thinking on or off, unless a variable that the conversation already has does.
+void default_thinking(Conversation& conversation, bool thinking);
+
+// The functions among `tools`. Of two with one name, the first counts.
 ToolsByName tools_by_name(const std::vector<SharedJson>& tools);
 
 }  // namespace synod

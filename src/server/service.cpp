@@ -1,30 +1,22 @@
 #include "server/service.h"
 
-#include <nlohmann/json.hpp>
+#include <algorithm>
+#include <cctype>
 
+#include "chat/json_values.h"
 #include "server/running_generation.h"
 
 namespace synod {
 namespace {
 
-std::optional<bool> thinking_variable(const decltype(Conversation::variables)& variables) {
-  std::optional<bool> result;
-  for (const auto& [name, value] : variables) {
-    if ((name == "thinking" || name == "enable_thinking") && value && value->is_boolean()) {
-      result = value->get<bool>();
-    }
-  }
-  return result;
-}
-
 // Takes the job's conversation.
 PreparedChat prepare(const OpenedModel& model, ChatJob& job) {
   const ModelConfig& config = model.config();
   auto& variables = job.conversation.variables;
-  ChatOptions options{.thinking = job.thinking,
-                      .continue_final_message = job.continue_final_message};
-  if (!options.thinking) options.thinking = thinking_variable(variables);
-  if (!options.thinking) options.thinking = config.thinking;
+  const ChatOptions options{.thinking = job.thinking,
+                            .continue_final_message = job.continue_final_message};
+  // Later variables count over earlier ones.
+  if (config.thinking) default_thinking(job.conversation, *config.thinking);
   variables.insert(variables.begin(), config.template_variables.begin(),
                    config.template_variables.end());
   return model.format().prepare(std::move(job.conversation), options);
@@ -34,15 +26,36 @@ std::vector<Token> encode(const OpenedModel& model, const Prompt& prompt) {
   return model.tokenizer().encode(prompt.text, prompt.literal);
 }
 
+bool is_plain(std::string_view name) {
+  return !name.empty() && std::ranges::all_of(name, [](unsigned char byte) {
+    return std::isalnum(byte) != 0 || byte == '_' || byte == '-';
+  });
+}
+
+// A model writes a name between markers, with no way to escape it.
+void check_tool_names(const PreparedChat& chat, const std::vector<SharedJson>& tools) {
+  const CallSyntax& syntax = chat.syntax;
+  for (size_t i = 0; syntax.header && i < tools.size(); ++i) {
+    const std::optional<std::string> name = function_name(tools[i]);
+    if (!name || is_plain(*name)) continue;
+    const ReplyEvents events =
+        chat.make_parser()->feed(syntax.section_open + syntax.call_open + syntax.header(*name, 0));
+    const auto start = std::ranges::find(events, ReplyEvent::Kind::call_start, &ReplyEvent::kind);
+    if (start != events.end() && start->text == *name) continue;
+    throw ApiError::invalid(
+        fmt::format("tools[{}].function.name", i),
+        fmt::format("this model's calls cannot spell '{:.80}'. Use letters, digits, _ and -.",
+                    *name));
+  }
+}
+
 void check_tool_choice(const ChatJob& job) {
   if (job.tool_choice.mode != ToolChoice::Mode::named) return;
   std::string names;
   for (const SharedJson& tool : job.conversation.tools) {
-    const Json::json_pointer place("/function/name");
-    if (!tool->contains(place) || !tool->at(place).is_string()) continue;
-    const auto& name = tool->at(place).get_ref<const std::string&>();
+    const std::optional<std::string> name = function_name(tool);
     if (name == job.tool_choice.name) return;
-    names += (names.empty() ? "" : ", ") + name;
+    if (name) names += (names.empty() ? "" : ", ") + *name;
   }
   throw ApiError::invalid(job.tool_choice.field,
                           fmt::format("'{}' is not in tools ({}).", job.tool_choice.name,
@@ -116,6 +129,7 @@ std::unique_ptr<Generation> Service::start(ChatJob job, Exchange& exchange) {
   rules.parallel_calls = job.parallel_calls;
   rules.reasoning_budget = job.reasoning_budget ? job.reasoning_budget : config.reasoning_budget;
   const PreparedChat chat = prepare(*model, job);
+  check_tool_names(chat, rules.tools);
   rules.syntax = &chat.syntax;
   rules.reasoning_open = chat.reasoning_open;
   rules.reasoning_may_open = chat.reasoning_may_open;

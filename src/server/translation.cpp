@@ -9,6 +9,7 @@
 #include <set>
 
 #include "base/log.h"
+#include "chat/json_values.h"
 #include "server/api_error.h"
 
 namespace synod {
@@ -116,8 +117,13 @@ std::unique_ptr<Generation> start_translated(TranslatedJob job, Service& service
   } catch (const Error& error) {
     const std::string_view message = error.what();
     for (size_t i = 0; i < fields.size(); ++i) {
-      const std::string inner = fmt::format("tools[{}].function.parameters", i);
-      if (message.starts_with(inner)) throw Error("{}{}", fields[i], message.substr(inner.size()));
+      const std::string inner = fmt::format("tools[{}].function.", i);
+      if (!message.starts_with(inner)) continue;
+      // A tool's name stands beside its schema.
+      const std::string_view rest = message.substr(inner.size());
+      if (rest.starts_with("name"))
+        throw Error("{}.{}", fields[i].substr(0, fields[i].rfind('.')), rest);
+      throw Error("{}{}", fields[i], rest.substr(std::string_view("parameters").size()));
     }
     throw;
   }
@@ -168,12 +174,7 @@ void read_thinking(const Field& thinking, ChatJob& job) {
 }
 
 void read_effort(const Field& effort, ChatJob& job) {
-  if (!effort) return;
-  const bool wanted = effort.text() != "none";
-  const bool in_variables = std::ranges::any_of(job.conversation.variables, [](const auto& pair) {
-    return pair.first == "thinking" || pair.first == "enable_thinking";
-  });
-  if (!job.thinking && !in_variables) job.thinking = wanted;
+  if (effort) default_thinking(job.conversation, effort.text() != "none");
 }
 
 Json logprobs_json(const TokenLogprobs& token) {

@@ -203,6 +203,17 @@ def test_errors_name_the_requests_own_field(server, api):
         assert refusal(client, **options)["message"].startswith(start)
 
 
+@each_api
+def test_a_name_that_calls_cannot_spell_is_refused(server, api):
+    client = api(server).ask("Hi")
+    kimi = server.get("/props").json()["dialect"] == "kimi-k2"
+    field = api.schema_field.format(1).rpartition(".")[0] + ".name: "
+    for name in ["a<|tool_call_end|>"] if kimi else ["a>b", ""]:
+        tools = [{"type": "web_search"}, client.tool(name, {})]
+        assert refusal(client, tools=tools)["message"].startswith(field)
+    client.reply(False, tools=[client.tool("sky.météo/now:1", {})]).says(GREET)
+
+
 def test_a_waiting_stream_gets_events_that_its_client_sees(synod, tmp_path_factory, shared_data):
     def is_keep_alive(event):
         if "choices" in event:
