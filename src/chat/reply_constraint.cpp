@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "chat/parse/json_scanner.h"
 #include "chat/reply_constraint_plan.h"
 #include "engine/grammar/recent_cache.h"
 #include "engine/grammar/schema.h"
@@ -82,8 +83,9 @@ struct ConstraintCompiler::Shared {
                                          ? grammar::arguments_grammar(schema, place, *layout)
                                          : grammar::value_grammar(schema, place);
     for (const std::string& keyword : written.unenforced) {
-      log::warning("{}: a grammar cannot enforce this keyword, so the model may break it.",
-                   keyword);
+      std::string shown;  // it has the client's names of properties
+      append_escaped(shown, keyword);
+      log::warning("{}: a grammar cannot enforce this keyword, so the model may break it.", shown);
     }
     if (!written.ebnf && layout != nullptr) {
       log::warning("{}: no arguments satisfy this schema, so the tool cannot be called.", place);

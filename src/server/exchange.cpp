@@ -7,6 +7,33 @@
 #include "server/api_error.h"
 
 namespace synod {
+namespace {
+
+// What a \uXXXX at the start of `text` stands for, or else zero.
+uint16_t escaped_unit(std::string_view text) {
+  uint16_t unit = 0;
+  if (text.size() < 6 || !text.starts_with("\\u")) return 0;
+  const char* end = text.data() + 6;
+  return std::from_chars(end - 4, end, unit, 16).ptr == end ? unit : 0;
+}
+
+// JavaScript clients that shorten a text can cut an emoji in two, and then send that half with
+// every later turn. It becomes U+FFFD.
+void mend_lone_surrogates(std::string& json) {
+  const auto half_at = [&](size_t at) {
+    return escaped_unit(std::string_view(json).substr(at)) & 0xFC00;
+  };
+  for (size_t at = 0; (at = json.find('\\', at)) != std::string::npos; at += 2) {
+    const int half = half_at(at);
+    if (half == 0xD800 && half_at(at + 6) == 0xDC00) {
+      at += 6;
+    } else if (half == 0xD800 || half == 0xDC00) {
+      json.replace(at, 6, "\\ufffd");
+    }
+  }
+}
+
+}  // namespace
 
 std::string percent_decode(std::string_view text) {
   std::string result;
@@ -50,6 +77,7 @@ Exchange::Exchange(HttpRequest request, Responder& responder)
 
 const Json& Exchange::json() {
   if (json_) return *json_;
+  mend_lone_surrogates(request_.body);
   Json value;
   try {
     value = parse_json(request_.body, "The request's body");

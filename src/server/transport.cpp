@@ -128,11 +128,16 @@ class Transport::Connection : public Responder {
       present = false;
     }
     hold_body_bytes(0);
-    log::info("{} {} {} {} {:.2f} s{}", socket_.peer(), loggable(exchange.request().method, 16),
-              loggable(exchange.request().path, 120),
-              exchange.status() != 0 ? std::to_string(exchange.status()) : "-",
-              std::chrono::duration<double>(Clock::now() - start).count(),
-              loggable(exchange.notes(), 600));
+    // The page's files and the status routes, which monitors poll.
+    const bool routine =
+        (exchange.request().method == "GET" || head_only_) && exchange.status() == 200;
+    log::write(
+        routine ? log::Level::debug : log::Level::info,
+        fmt::format("{} {} {} {} {:.2f} s{}", socket_.peer(),
+                    loggable(exchange.request().method, 16), loggable(exchange.request().path, 120),
+                    exchange.status() != 0 ? std::to_string(exchange.status()) : "-",
+                    std::chrono::duration<double>(Clock::now() - start).count(),
+                    loggable(exchange.notes(), 600)));
     return present;
   }
 

@@ -245,6 +245,56 @@ def test_the_log_has_no_prompt_text(server):
     assert "SECRET" not in server.log
 
 
+def test_the_log_has_successful_gets_only_if_verbose(serve, server, model):
+    for each, shown in [(server, False), (serve(model, "-v"), True)]:
+        with each.connect() as connection:  # one connection's lines are in order
+            for path in ("/", "/health", "/metrics", "/absent"):
+                connection.sendall(f"GET {path} HTTP/1.1\r\n\r\n".encode())
+            each.wait_for_log("GET /absent 404")
+        for path in ("/", "/health", "/metrics"):
+            assert (f"GET {path} 200" in each.log) == shown
+
+
+def test_a_schema_cannot_write_lines_of_the_log(server):
+    schema = {"properties": {"a\n\x1b[2J": {"type": "array", "uniqueItems": True}}}
+    complete(server, json_schema=schema)
+    assert "json_schema.properties.a\\n\\u001b[2J.uniqueItems: " in server.log
+
+
+@pytest.mark.parametrize(
+    ("sent", "read"),
+    [
+        (rb"cut \ud83d", "cut \ufffd"),
+        (rb"\uDE00\uD83D\uD83D\uDE00\ud83d\n", "\ufffd\ufffd😀\ufffd\n"),
+        (rb"\\ud83d\\\ude00", "\\ud83d\\\ufffd"),
+    ],
+)
+def test_half_an_emoji_is_a_replacement_character(server, sent, read):
+    tokens = server.post("/tokenize", b'{"content": "%s"}' % sent).json()
+    assert server.post("/detokenize", tokens).json()["content"] == read
+
+
+def test_what_decides_whether_the_model_reasons(serve, tmp_path, shared_data):
+    turn = scripted.Turn(reasoning="Let me see what there is to be said here.", text="It is so.")
+    flags = ["--reasoning", "off", "--chat-template-kwargs", '{"enable_thinking": true}']
+    model = scripted.write(tmp_path, shared_data, "kimi", [turn])
+    server = serve(model, *flags, "--reasoning-budget", 2, "-t", 1)
+
+    def reasoning(**fields):
+        body = {"messages": [{"role": "user", "content": "Hi"}], "max_tokens": 20, **fields}
+        message = server.post("/v1/chat/completions", body).json()["choices"][0]["message"]
+        return message.get("reasoning_content", "")
+
+    assert not reasoning()
+    assert reasoning(chat_template_kwargs={"thinking": True})
+    assert reasoning(reasoning_effort="low")
+    assert not reasoning(reasoning_effort="low", chat_template_kwargs={"enable_thinking": False})
+    assert not reasoning(enable_thinking=False, chat_template_kwargs={"thinking": True})
+    cut = reasoning(enable_thinking=True)
+    assert turn.reasoning.startswith(cut)
+    assert 0 < len(cut) < len(turn.reasoning)
+
+
 def test_every_file_of_the_page_is_served(server):
     for file in filter(Path.is_file, WEB.rglob("[!.]*")):
         assert server.get(f"/{file.relative_to(WEB)}").body == file.read_bytes()
