@@ -12,15 +12,19 @@
 namespace synod {
 namespace {
 
-SamplingSettings sampling_of(const ReplyRequest& request, std::span<const Token> stop_tokens,
-                             int64_t vocabulary) {
-  SamplingSettings settings = request.sampling;
-  for (const Token token : stop_tokens) {
-    // A tokenizer may know ids that the model lacks.
-    if (!request.ignore_eos || token >= vocabulary) continue;
-    settings.logit_bias.push_back({token, -std::numeric_limits<float>::infinity()});
+// Unless nothing else is left, as when a grammar is complete.
+void ban_if_possible(std::span<const Token> tokens, std::span<float> logits) {
+  constexpr float kBanned = -std::numeric_limits<float>::infinity();
+  Token other = 0;
+  while (other < std::ssize(logits) &&
+         (logits[other] == kBanned || std::ranges::count(tokens, other) > 0)) {
+    ++other;
   }
-  return settings;
+  if (other == std::ssize(logits)) return;
+  for (const Token token : tokens) {
+    // A tokenizer may know ids that the model lacks.
+    if (token < std::ssize(logits)) logits[token] = kBanned;
+  }
 }
 
 std::vector<Token> checked_prompt(std::vector<Token> prompt, const Plan& plan) {
@@ -50,7 +54,7 @@ Job::Job(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan)
       context_(plan.context),
       tokens_(checked_prompt(std::move(request_.prompt), plan)),
       prompt_size_(std::ssize(tokens_)),
-      sampler_(sampling_of(request_, stop_tokens_, plan.vocabulary), tokenizer, plan.vocabulary) {
+      sampler_(request_.sampling, tokenizer, plan.vocabulary) {
   for (const Token token : tokens_) sampler_.accept(token);
 }
 
@@ -124,6 +128,7 @@ ReplyToken Job::choose(std::span<float> logits) {
   std::vector<ScoredToken> scored;
   if (request_.top_logprobs) scored = log_softmax(logits);
   if (request_.constraint) request_.constraint->apply(logits);
+  if (request_.ignore_eos) ban_if_possible(stop_tokens_, logits);
   const Token token = sampler_.sample(logits);
   if (!request_.top_logprobs) return {{token}};
 

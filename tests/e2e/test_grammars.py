@@ -322,6 +322,19 @@ def test_earlier_drafts(write):
     assert write.allows("2", schema=above) and not write.allows("1", schema=above)
 
 
+def test_a_name_that_would_end_its_tag_is_never_written(write):
+    properties = {'a">b': {"type": "integer"}, "c": {"type": "integer"}}
+    schema = {"type": "object", "properties": properties, "additionalProperties": False}
+    assert not invalid_calls(write, "minimax-m2", [tool(schema)], schema, 20)
+
+
+def test_a_schema_of_very_many_parts_is_refused(write):
+    chain = {f"d{i}": {"items": {"$ref": f"#/$defs/d{i + 1}"}} for i in range(20_000)}
+    schema = wrap({"$ref": "#/$defs/d0"}) | {"$defs": chain | {"d20000": {}}}
+    error = write(dialect="kimi-k2", tools=[tool(schema)])["error"]
+    assert error == "tools[0].function.parameters: it has more than 8192 subschemas."
+
+
 def test_gbnf(write):
     grammar = '# A list\r\nroot ::= item ("," ws item)* # more\nws ::= | " "\n'
     grammar += 'item ::= "\\x41B" | "(" . ")"'

@@ -173,6 +173,7 @@ TEST(Scheduler, FollowsAConstraintAndReportsTheModelsOwnProbabilities) {
 
   ReplyRequest counted = request({1, 2}, 100);
   counted.constraint = std::make_unique<Only>(6);
+  counted.ignore_eos = true;  // which gives way when only the end is allowed
   const Finished three = finish(served.scheduler.submit(std::move(counted)));
   EXPECT_THAT(three.ids, ElementsAre(6, 7, 8));
   EXPECT_EQ(three.stop, StopReason::end_of_reply);

@@ -12,6 +12,10 @@
 namespace synod::grammar {
 namespace {
 
+// Finding a member takes time in proportion to their number, so a schema's cost is quadratic in
+// this.
+constexpr size_t kMostSubschemas = 8192;
+
 bool among(std::string_view name, std::initializer_list<std::string_view> names) {
   return std::find(names.begin(), names.end(), name) != names.end();
 }
@@ -95,7 +99,11 @@ Schema::Schema(const Json& root, const std::string& place) : root_(root) {
 
 void Schema::check(const Json& node, const std::string& place) {
   expect(node.is_object() || node.is_boolean(), node, place, "a schema (an object or a boolean)");
-  if (!places_.try_emplace(&node, place).second || node.is_boolean()) return;
+  if (!places_.try_emplace(&node, place).second) return;
+  if (places_.size() > kMostSubschemas) {
+    throw Error("{}: it has more than {} subschemas.", places_.at(&root_), kMostSubschemas);
+  }
+  if (node.is_boolean()) return;
   for (const auto& [name, value] : node.get_ref<const Json::object_t&>()) {
     if (value.is_null()) continue;
     check_keyword(name, value, fmt::format("{}.{}", place, name));

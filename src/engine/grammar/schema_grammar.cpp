@@ -145,6 +145,12 @@ class Writer {
                                                             : Symbol::text(text);
   }
 
+  // Nor can a name that would end its own tag.
+  Symbol tag_name(const std::string& name) {
+    const bool ends_tag = name.find("\">") != name.npos || name.find(">\n") != name.npos;
+    return ends_tag ? Symbol(rules_.add()) : raw_text(name);
+  }
+
   Rule number(const Branch& branch) {
     NumberRange range = branch.range();
     for (const Json* part : branch.parts) {
@@ -271,7 +277,7 @@ class Writer {
 
     Members members;
     for (const std::string& name : names) {
-      const Symbol key = tags != nullptr ? raw_text(name) : Symbol::text(Json(name).dump());
+      const Symbol key = tags != nullptr ? tag_name(name) : Symbol::text(Json(name).dump());
       Rule rule = member(key, branches_.member(branch, name), tags);
       if (!allows_name(branch, name)) rule = rules_.add();
       const bool needed = std::find(required.begin(), required.end(), name) != required.end();
