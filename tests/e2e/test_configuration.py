@@ -209,12 +209,16 @@ def test_a_pasted_command_line_starts(serve, model):
         "--lora-scaled a.gguf 0.5",
         "--override-kv a=int:1",
         "--rope-scale 4",
-        "--mirostat 2",
-        "--chat-template chatml",
         "--grammar-file g",
-        "--special",
     ],
 )
 def test_a_flag_that_cannot_be_ignored_is_refused(synod, flag):
     log = synod("serve", "m", *flag.split(), status=2).stderr
     assert f"error: {flag.split()[0]}: this release lacks" in log
+
+
+@pytest.mark.parametrize("flag", ["--samplers top_k", "--chat-template chatml", "--special"])
+def test_a_flag_that_only_shapes_replies_gets_one_line(synod, tmp_path, flag):
+    log = synod("serve", tmp_path / "absent", "--port", 0, *flag.split(), status=1).stderr
+    [line] = [line for line in log.splitlines() if "Ignored" in line]
+    assert "this release lacks" in line and line.endswith(f": {flag.split()[0]}.")

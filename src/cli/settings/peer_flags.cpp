@@ -141,6 +141,18 @@ constexpr Family kFamilies[] = {
     {Verdict::lacking, "these switches of the server",
      "--props $ENDPOINT_PROPS, --no-slots, --reuse-port, --no-cache-prompt, --no-models-autoload,"
      "--sleep-idle-seconds N =-1, --no-prefill-assistant"},
+    {Verdict::lacking, "these ways to sample",
+     "--samplers N, --sampler-seq --sampling-seq N, --top-nsigma --top-n-sigma N =-1,"
+     "--xtc-probability N =0, --typical --typical-p N =1, --adaptive-target N =-1,"
+     "--dynatemp-range N =0, --mirostat N =0, --tfs N =1, --cfg-scale N =1,"
+     "--cfg-negative-prompt N, --cfg-negative-prompt-file N, --banned-string-file N,"
+     "--allowlist-unicode-rule N, --allowlist-pieces N, --allowlist-keyword N,"
+     "--allowlist-keyword-delay N, --expiring-logit-bias-file N"},
+    {Verdict::lacking, "built-in and inline templates (--chat-template-file takes a file)",
+     "--chat-template N"},
+    {Verdict::lacking, "these changes to replies",
+     "-sp --special, --skip-chat-parsing, --reasoning-budget-message N $THINK_BUDGET_MESSAGE"},
+    {Verdict::not_needed, "", "--no-skip-chat-parsing"},
 
     {Verdict::refused, "TLS", "--ssl-key-file N, --ssl-cert-file N",
      "Serve on loopback, behind a proxy that has TLS."},
@@ -154,23 +166,10 @@ constexpr Family kFamilies[] = {
      "--yarn-attn-factor N =-1, --yarn-beta-slow N =-1, --yarn-beta-fast N =-1,"
      "-gan --grp-attn-n N =1, -gaw --grp-attn-w N =512",
      "Synod takes them from the model's files."},
-    {Verdict::refused, "this way to sample",
-     "--samplers N, --sampler-seq --sampling-seq N, --top-nsigma --top-n-sigma N =-1,"
-     "--xtc-probability N =0, --typical --typical-p N =1, --adaptive-target N =-1,"
-     "--dynatemp-range N =0, --mirostat N =0, --tfs N =1, --cfg-scale N =1,"
-     "--cfg-negative-prompt N, --cfg-negative-prompt-file N, --banned-string-file N,"
-     "--allowlist-unicode-rule N, --allowlist-pieces N, --allowlist-keyword N,"
-     "--allowlist-keyword-delay N, --expiring-logit-bias-file N",
-     "docs/sampling.md lists the samplers and their order."},
     {Verdict::refused, "a grammar, stop text or system message for all requests",
      "--grammar N, --grammar-file N, -j --json-schema N, -jf --json-schema-file N,"
      "-r --reverse-prompt N, -spf --system-prompt-file N",
      "Send it in each request."},
-    {Verdict::refused, "built-in and inline templates", "--chat-template N",
-     "Without it, the model's own is used; --chat-template-file takes another."},
-    {Verdict::refused, "this change to replies",
-     "-sp --special, --skip-chat-parsing, --reasoning-budget-message N $THINK_BUDGET_MESSAGE"},
-    {Verdict::not_needed, "", "--no-skip-chat-parsing"},
     {Verdict::refused, "this way to name a model",
      "-mu --model-url N, -dr --docker-repo N, -hff --hf-file N, --embd-gemma-default,"
      "--fim-qwen-1.5b-default, --fim-qwen-3b-default, --fim-qwen-7b-default, --fim-qwen-7b-spec,"
