@@ -34,11 +34,9 @@ set_source_files_properties(src/server/status_routes.cpp PROPERTIES
   COMPILE_DEFINITIONS SYNOD_VERSION="${PROJECT_VERSION}")
 
 synod_sources(cli_sources src/cli)
-if(cli_sources)
-  add_executable(synod ${cli_sources})
-  target_link_libraries(synod PRIVATE synod_server CURL::libcurl PkgConfig::edit)
-  target_compile_definitions(synod PRIVATE SYNOD_VERSION="${PROJECT_VERSION}")
-endif()
+add_executable(synod ${cli_sources})
+target_link_libraries(synod PRIVATE synod_server CURL::libcurl PkgConfig::edit)
+target_compile_definitions(synod PRIVATE SYNOD_VERSION="${PROJECT_VERSION}")
 
 if(SYNOD_TESTS)
   add_executable(bench_kernels bench/kernels.cpp)
