@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/token.h"
+#include "engine/media_span.h"
 #include "engine/plan.h"
 #include "ops/backend.h"
 
@@ -18,6 +19,8 @@ struct StepPart {
   SequenceId sequence = 0;
   std::span<const Token> tokens;
   int logit_rows = 0;  // how many of the last rows give logits
+  // The sequence's; those that lie outside these rows are passed over.
+  std::span<const MediaSpan> media = {};
 };
 
 // F32 [rows, vocabulary], in the order of the parts. Valid until the next step.

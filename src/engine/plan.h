@@ -8,10 +8,12 @@
 #include <string>
 
 #include "base/token.h"
+#include "media/clip.h"
 
 namespace synod {
 
 class Checkpoint;
+enum class CacheType : uint8_t;
 
 // What to do with the matrices outside the routed experts.
 enum class DenseMode { automatic, keep, q8_0 };
@@ -24,6 +26,10 @@ struct EngineOptions {
   DenseMode dense = DenseMode::automatic;
   std::optional<uint64_t> ram;   // plan for this much, not for what the machine has
   std::optional<uint64_t> vram;  // likewise
+  CacheType key_type = {};
+  CacheType value_type = {};
+  std::string mmproj;  // a GGUF file with the vision tower
+  bool vision = true;  // whether to load a tower at all
 };
 
 struct Plan {
@@ -34,6 +40,8 @@ struct Plan {
   int experts = 0;  // routed ones in a layer; zero in a dense model
   int experts_used = 0;
   int64_t trained_context = 0;
+  std::optional<media::Limits> vision;  // none for a model that reads only text
+  Token media_token = -1;               // stands in each row of a MediaSpan
 
   uint64_t weights = 0;         // how many the text model has
   uint64_t active_weights = 0;  // the multiply-adds of one decoded token, attention aside

@@ -11,12 +11,14 @@
 #include <vector>
 
 #include "engine/constraint.h"
+#include "engine/media_span.h"
 #include "engine/sampling_settings.h"
 
 namespace synod {
 
 struct ReplyRequest {
   std::vector<Token> prompt;
+  std::vector<MediaSpan> media;  // in order
   SamplingSettings sampling;
   std::optional<int64_t> max_tokens;
   bool ignore_eos = false;                 // bans the tokens that end a reply

@@ -25,6 +25,12 @@ enum class Pairing {
   halves,    // i and i + pairs
 };
 
+enum class Activation {
+  none,
+  gelu,       // x/2 * (1 + erf(x / √2))
+  gelu_tanh,  // its approximation by tanh
+};
+
 // The three projections of down · (silu(gate · x) ⊙ (up · x)), for one network or each expert.
 struct GatedWeights {
   Weight gate;
@@ -38,9 +44,11 @@ struct LatentWeights {
   Weight values;  // for each head [value_dim, rank]
 };
 
+struct ExpertLayout;
+
 namespace op {
 
-// out[r] = table[tokens[r]]
+// out[r] = table[tokens[r]]. A negative token leaves its row as it is.
 struct Embed {
   Tensor out;
   Weight table;
@@ -54,6 +62,21 @@ struct Gather {
   Indices rows;
 };
 
+// out[r] = sum over t of weights[r, t] * x[rows[r, t]], or out[r] += that.
+struct Blend {
+  Tensor out;
+  Tensor x;
+  Indices rows;
+  Tensor weights;
+  bool add;
+};
+
+// out += x
+struct Add {
+  Tensor out;
+  Tensor x;
+};
+
 // out = weight ⊙ x / sqrt(mean(x²) + eps) over each run of weight.cols values. `out` may be `x`.
 struct RmsNorm {
   Tensor out;
@@ -62,12 +85,24 @@ struct RmsNorm {
   float eps;
 };
 
-// out = weight · x, or out += weight · x. The matrices' outputs lie side by side.
+// out = weight ⊙ (x - mean(x)) / sqrt(variance(x) + eps) + bias, for each row. `out` may be `x`.
+struct LayerNorm {
+  Tensor out;
+  Tensor x;
+  Tensor weight;
+  Tensor bias;
+  float eps;
+};
+
+// out = activation(weight · x + bias), or out += that. The matrices' outputs lie side by side.
 struct Linear {
   Tensor out;
   Tensor x;
   Weight weight;
   bool add;
+  Tensor bias = {};  // [1, out.cols] or empty
+  Activation activation = Activation::none;
+  Indices out_rows = {};  // unless empty, the row of `out` that each row of x goes to
 };
 
 // out += the gated network of x
@@ -90,6 +125,16 @@ struct Experts {
   Tensor x;
   Routes routes;
   GatedWeights weights;
+};
+
+// The same for experts that lie anywhere in the device's memory: expert e starts at places[e], and
+// is passed over where that is zero. For an Accelerator, and the reference.
+struct PlacedExperts {
+  Tensor out;
+  Tensor x;
+  Routes routes;
+  const ExpertLayout* layout;  // outlives the back end's use of it
+  View<Address> places;        // [experts, 1]
 };
 
 // out[r] = scale * [cos(a) | sin(a)], where a = positions[r] * frequencies
@@ -133,10 +178,23 @@ struct LatentAttention {
   float scale;
 };
 
+// With no cache and no mask: row r attends to rows [runs[r, 0], runs[r, 1]), which hold r and all
+// have that same run. Consecutive query heads share a head of k and v.
+struct PackedAttention {
+  Tensor out;
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Indices runs;
+  int head_dim;
+  float scale;
+};
+
 }  // namespace op
 
 using Operation =
-    std::variant<op::Embed, op::Gather, op::RmsNorm, op::Linear, op::FeedForward, op::Route,
-                 op::Experts, op::RopeAngles, op::Rope, op::Attention, op::LatentAttention>;
+    std::variant<op::Embed, op::Gather, op::Blend, op::Add, op::RmsNorm, op::LayerNorm, op::Linear,
+                 op::FeedForward, op::Route, op::Experts, op::PlacedExperts, op::RopeAngles,
+                 op::Rope, op::Attention, op::LatentAttention, op::PackedAttention>;
 
 }  // namespace synod

@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
+
+#include "ops/expert_layout.h"
 
 namespace synod {
 namespace reference {
@@ -30,11 +33,18 @@ Vector multiply(const quant::Matrix& matrix, const float* x) {
   return y;
 }
 
-void add_gated(float* out, const float* x, const GatedWeights& weights, int index, float scale) {
-  Vector inner = multiply(host::matrices(weights.gate)[index], x);
-  const Vector up = multiply(host::matrices(weights.up)[index], x);
+using Network = std::array<quant::Matrix, 3>;  // gate, up and down
+
+Network network_of(const GatedWeights& weights, int index) {
+  return {host::matrices(weights.gate)[index], host::matrices(weights.up)[index],
+          host::matrices(weights.down)[index]};
+}
+
+void add_gated(float* out, const float* x, const Network& network, float scale) {
+  Vector inner = multiply(network[0], x);
+  const Vector up = multiply(network[1], x);
   for (size_t i = 0; i < inner.size(); ++i) inner[i] = inner[i] / (1 + std::exp(-inner[i])) * up[i];
-  const Vector y = multiply(host::matrices(weights.down)[index], inner.data());
+  const Vector y = multiply(network[2], inner.data());
   for (size_t i = 0; i < y.size(); ++i) out[i] += scale * y[i];
 }
 
@@ -45,26 +55,43 @@ float* cached(const KvPages& cache, const RowMap& rows, int64_t r, int64_t posit
   return reinterpret_cast<float*>(cache.address) + slot * cache.shape.numbers();
 }
 
+// The mean of value(p) for p in [0, count), weighted by the softmax of score(p).
+template <class Score, class Value>
+Vector softmax_mean(int64_t count, int value_dim, const Score& score_of, const Value& value_of) {
+  std::vector<double> scores(count);
+  for (int64_t p = 0; p < count; ++p) scores[p] = score_of(p);
+  const double top = *std::max_element(scores.begin(), scores.end());
+  double total = 0;
+  for (double& score : scores) total += score = std::exp(score - top);
+  std::vector<double> out(value_dim);
+  for (int64_t p = 0; p < count; ++p) {
+    const float* value = value_of(p);
+    const double share = scores[p] / total;
+    for (int d = 0; d < value_dim; ++d) out[d] += share * value[d];
+  }
+  return {out.begin(), out.end()};
+}
+
 Vector attend(const float* query, const KvPages& cache, const RowMap& rows, int64_t r, int64_t head,
               float scale) {
   const KvShape& shape = cache.shape;
   const int64_t key_at = head * shape.key_dim;
   const int64_t value_at =
       shape.latent ? key_at : int64_t{shape.heads} * shape.key_dim + head * shape.value_dim;
-  std::vector<double> scores(host::position(rows, r) + 1);
-  for (int64_t p = 0; p < std::ssize(scores); ++p) {
-    scores[p] = scale * dot(query, cached(cache, rows, r, p) + key_at, shape.key_dim);
+  return softmax_mean(
+      host::position(rows, r) + 1, shape.value_dim,
+      [&](int64_t p) {
+        return scale * dot(query, cached(cache, rows, r, p) + key_at, shape.key_dim);
+      },
+      [&](int64_t p) { return cached(cache, rows, r, p) + value_at; });
+}
+
+float activate(Activation activation, double x) {
+  if (activation == Activation::gelu) x *= (1 + std::erf(x / std::numbers::sqrt2)) / 2;
+  if (activation == Activation::gelu_tanh) {
+    x *= (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))) / 2;
   }
-  const double top = *std::max_element(scores.begin(), scores.end());
-  double total = 0;
-  for (double& score : scores) total += score = std::exp(score - top);
-  std::vector<double> out(shape.value_dim);
-  for (int64_t p = 0; p < std::ssize(scores); ++p) {
-    const float* value = cached(cache, rows, r, p) + value_at;
-    const double share = scores[p] / total;
-    for (int d = 0; d < shape.value_dim; ++d) out[d] += share * value[d];
-  }
-  return {out.begin(), out.end()};
+  return static_cast<float>(x);
 }
 
 void run_row(const op::RmsNorm& op, int64_t r) {
@@ -79,23 +106,37 @@ void run_row(const op::RmsNorm& op, int64_t r) {
 }
 
 void run_row(const op::Linear& op, int64_t r) {
-  float* out = host::row(op.out, r);
+  float* out = host::row(op.out, op.out_rows.empty() ? r : *host::row(op.out_rows, r));
+  int64_t n = 0;
   for (const quant::Matrix& matrix : host::matrices(op.weight)) {
-    for (const float y : multiply(matrix, host::row(op.x, r))) {
-      *out = op.add ? *out + y : y;
-      ++out;
+    for (float y : multiply(matrix, host::row(op.x, r))) {
+      y = activate(op.activation, op.bias.empty() ? y : y + host::row(op.bias, 0)[n]);
+      out[n] = op.add ? out[n] + y : y;
+      ++n;
     }
   }
 }
 
 void run_row(const op::FeedForward& op, int64_t r) {
-  add_gated(host::row(op.out, r), host::row(op.x, r), op.weights, 0, 1);
+  add_gated(host::row(op.out, r), host::row(op.x, r), network_of(op.weights, 0), 1);
 }
 
 void run_row(const op::Experts& op, int64_t r) {
   for (int64_t k = 0; k < op.routes.experts.cols; ++k) {
-    add_gated(host::row(op.out, r), host::row(op.x, r), op.weights,
-              host::row(op.routes.experts, r)[k], host::row(op.routes.weights, r)[k]);
+    const int32_t expert = host::row(op.routes.experts, r)[k];
+    if (expert < 0) continue;
+    add_gated(host::row(op.out, r), host::row(op.x, r), network_of(op.weights, expert),
+              host::row(op.routes.weights, r)[k]);
+  }
+}
+
+void run_row(const op::PlacedExperts& op, int64_t r) {
+  for (int64_t k = 0; k < op.routes.experts.cols; ++k) {
+    const int32_t expert = host::row(op.routes.experts, r)[k];
+    const Address place = expert < 0 ? 0 : *host::row(op.places, expert);
+    if (place == 0) continue;
+    add_gated(host::row(op.out, r), host::row(op.x, r), op.layout->at(place),
+              host::row(op.routes.weights, r)[k]);
   }
 }
 
@@ -128,11 +169,31 @@ void run_row(const op::LatentAttention& op, int64_t r) {
   }
 }
 
+void run_row(const op::PackedAttention& op, int64_t r) {
+  const int32_t first = host::row(op.runs, r)[0];
+  const int64_t group = op.q.cols / op.k.cols;
+  for (int64_t head = 0; head < op.q.cols / op.head_dim; ++head) {
+    const float* query = host::row(op.q, r) + head * op.head_dim;
+    const int64_t at = head / group * op.head_dim;
+    const Vector out = softmax_mean(
+        host::row(op.runs, r)[1] - first, op.head_dim,
+        [&](int64_t p) {
+          return op.scale * dot(query, host::row(op.k, first + p) + at, op.head_dim);
+        },
+        [&](int64_t p) { return host::row(op.v, first + p) + at; });
+    std::ranges::copy(out, host::row(op.out, r) + head * op.head_dim);
+  }
+}
+
 using reference::run_row;
 
 template <class Op>
 void run(const Op& op) {
   for (int64_t r = 0; r < op.out.rows; ++r) run_row(op, r);
+}
+
+void run(const op::Linear& op) {
+  for (int64_t r = 0; r < op.x.rows; ++r) run_row(op, r);
 }
 
 void run(const op::Rope& op) {

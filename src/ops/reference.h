@@ -18,6 +18,9 @@ namespace reference {
 
 void run_row(const op::Embed& op, int64_t r);
 void run_row(const op::Gather& op, int64_t r);
+void run_row(const op::Blend& op, int64_t r);
+void run_row(const op::Add& op, int64_t r);
+void run_row(const op::LayerNorm& op, int64_t r);
 void run_row(const op::RopeAngles& op, int64_t r);
 void run_row(const op::Rope& op, int64_t r);
 // `scratch` has room for three numbers an expert.

@@ -50,11 +50,40 @@ void exclude_weak_groups(const Routing& routing, std::span<float> ranks, float* 
 }  // namespace
 
 void run_row(const op::Embed& op, int64_t r) {
-  host::matrices(op.table)[0].decode_row(*host::row(op.tokens, r), host::row(op.out, r));
+  const int32_t token = *host::row(op.tokens, r);
+  if (token >= 0) host::matrices(op.table)[0].decode_row(token, host::row(op.out, r));
 }
 
 void run_row(const op::Gather& op, int64_t r) {
   std::copy_n(host::row(op.x, *host::row(op.rows, r)), op.x.cols, host::row(op.out, r));
+}
+
+void run_row(const op::Blend& op, int64_t r) {
+  float* out = host::row(op.out, r);
+  if (!op.add) std::fill_n(out, op.out.cols, 0.0F);
+  for (int64_t t = 0; t < op.rows.cols; ++t) {
+    const float* x = host::row(op.x, host::row(op.rows, r)[t]);
+    const float weight = host::row(op.weights, r)[t];
+    for (int64_t i = 0; i < op.out.cols; ++i) out[i] += weight * x[i];
+  }
+}
+
+void run_row(const op::Add& op, int64_t r) {
+  for (int64_t i = 0; i < op.out.cols; ++i) host::row(op.out, r)[i] += host::row(op.x, r)[i];
+}
+
+void run_row(const op::LayerNorm& op, int64_t r) {
+  const std::span<const float> x(host::row(op.x, r), op.x.cols);
+  const auto count = static_cast<double>(x.size());
+  double mean = 0;
+  for (const float value : x) mean += value / count;
+  double variance = 0;
+  for (const float value : x) variance += (value - mean) * (value - mean) / count;
+  const double scale = 1 / std::sqrt(variance + op.eps);
+  for (size_t i = 0; i < x.size(); ++i) {
+    host::row(op.out, r)[i] = static_cast<float>(
+        (x[i] - mean) * scale * host::row(op.weight, 0)[i] + host::row(op.bias, 0)[i]);
+  }
 }
 
 void run_row(const op::RopeAngles& op, int64_t r) {

@@ -46,12 +46,21 @@ struct Weight {
 // Tokens in a page of the attention cache.
 inline constexpr int kPageRows = 64;
 
+// How a back end rounds cached numbers. The reference device never does.
+enum class CacheType : uint8_t {
+  f16,
+  q8_0,  // 8 bits, and an F16 scale for each 32
+  q4_0,  // likewise 4 bits, after a rotation that spreads large numbers out
+};
+
 // What one layer caches for each token.
 struct KvShape {
   int heads = 0;
   int key_dim = 0;
   int value_dim = 0;
   bool latent = false;  // the values are the first value_dim numbers of the key, stored once
+  CacheType key_type = CacheType::f16;
+  CacheType value_type = CacheType::f16;  // unused when latent
 
   int64_t numbers() const { return int64_t{heads} * (key_dim + (latent ? 0 : value_dim)); }
 };
@@ -71,7 +80,8 @@ struct RowMap {
   Indices pages;      // the sequences' page tables, end to end
 };
 
-// Each row's chosen experts, and the weights of their outputs. Both are [rows, top_k].
+// Each row's chosen experts, and the weights of their outputs. Both are [rows, top_k]. A negative
+// expert is passed over, as one that runs elsewhere.
 struct Routes {
   Indices experts;
   Tensor weights;

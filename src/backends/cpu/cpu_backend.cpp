@@ -39,6 +39,11 @@ class CpuBackend : public HostBackend {
   void run(const op::LatentAttention& op) { attention_.run(op); }
   void run(const op::Embed& op) { run_plainly(op, op.out); }
   void run(const op::Gather& op) { run_plainly(op, op.out); }
+  void run(const op::Blend& op) { run_plainly(op, op.out); }
+  void run(const op::Add& op) { run_plainly(op, op.out); }
+  void run(const op::LayerNorm& op) { run_plainly(op, op.out); }
+  void run(const op::PlacedExperts& op) { ReferenceBackend().enqueue(op); }
+  void run(const op::PackedAttention& op) { ReferenceBackend().enqueue(op); }
   void run(const op::RopeAngles& op) { run_plainly(op, op.out); }
   void run(const op::Rope& op) { run_plainly(op, op.x); }
 
