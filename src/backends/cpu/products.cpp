@@ -121,7 +121,8 @@ void Products::run(const op::Experts& op) {
   const auto each_choice = [&](const auto& visit) {
     for (int32_t r = 0; r < op.x.rows; ++r) {
       for (int64_t k = 0; k < routes.experts.cols; ++k) {
-        visit(r, host::row(routes.experts, r)[k], host::row(routes.weights, r)[k]);
+        const int32_t expert = host::row(routes.experts, r)[k];
+        if (expert >= 0) visit(r, expert, host::row(routes.weights, r)[k]);
       }
     }
   };
@@ -136,6 +137,7 @@ void Products::run(const op::Experts& op) {
     add_groups(expert, total, count, op.weights.down.cols);
     total += count;
   }
+  if (total == 0) return;
   members_.resize(total);
   member_weights_.resize(total);
   each_choice([&](int32_t row, int32_t expert, float weight) {
