@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "backends/cpu/linear_output.h"
 #include "ops/host_backend.h"
 
 namespace synod::cpu {
@@ -72,12 +73,7 @@ void Products::run(const op::Linear& op) {
     int64_t col = task.first;
     for (int m = 0; m < group.matrix; ++m) col += matrices[m].rows;
     for (int i = 0; i < group.count; ++i) {
-      float* out = host::row(op.out, group.first + i) + col;
-      if (op.add) {
-        isa_.vector.add_scaled(out, sums.row(i), 1, task.rows);
-      } else {
-        std::copy_n(sums.row(i), task.rows, out);
-      }
+      write_linear_output(isa_, op, group.first + i, col, sums.row(i), task.rows);
     }
   });
 }
