@@ -63,7 +63,7 @@ int64_t Job::pages() const { return PagedCache::pages_for(std::ssize(tokens_)); 
 int64_t Job::start(PrefixPool& pool) {
   // The last token is always read, for its logits.
   entry_ = &pool.lease(
-      std::span(tokens_).first(started_ || request_.reuse_cache ? tokens_.size() - 1 : 0));
+      std::span(tokens_).first(started_ || request_.reuse_cache ? tokens_.size() - 1 : 0), request_.media);
   if (!std::exchange(started_, true)) progress_.cached_tokens = std::ssize(entry_->tokens);
   return std::ssize(entry_->tokens);
 }
@@ -87,7 +87,7 @@ void Job::publish() {
 
 StepPart Job::next_part(int64_t rows) const {
   return {entry_->sequence, std::span(tokens_).subspan(entry_->tokens.size(), rows),
-          rows == unread() ? 1 : 0};
+          rows == unread() ? 1 : 0, request_.media};
 }
 
 int64_t Job::new_pages(int64_t rows) const {

@@ -10,8 +10,16 @@ namespace {
 // Bounds the time of a lookup, and the memory that many short conversations come to hold.
 constexpr int64_t kMostIdle = 64;
 
-int64_t common_length(std::span<const Token> a, std::span<const Token> b) {
-  return std::ranges::mismatch(a, b).in1 - a.begin();
+int64_t common_length(const PrefixPool::Entry& entry, std::span<const Token> tokens,
+                      std::span<const MediaSpan> media) {
+  int64_t length = std::ranges::mismatch(entry.tokens, tokens).in2 - tokens.begin();
+  const auto [held, wanted] =
+      std::ranges::mismatch(entry.media, media, [](const MediaSpan& a, const MediaSpan& b) {
+        return a.first == b.first && a.rows == b.rows && a.clip->digest == b.clip->digest;
+      });
+  if (held != entry.media.end()) length = std::min(length, held->first);
+  if (wanted != media.end()) length = std::min(length, wanted->first);
+  return length;
 }
 
 }  // namespace
@@ -35,33 +43,34 @@ void PrefixPool::drop(const Entry& entry) {
       std::ranges::find_if(entries_, [&](const Entry& other) { return &other == &entry; }));
 }
 
-PrefixPool::Match PrefixPool::longest_match(std::span<const Token> tokens) {
+PrefixPool::Match PrefixPool::longest_match(std::span<const Token> tokens, std::span<const MediaSpan> media) {
   Match best;
   for (Entry& entry : entries_) {
-    const int64_t length = common_length(entry.tokens, tokens);
+    const int64_t length = common_length(entry, tokens, media);
     if (length > best.length) best = {&entry, length};
   }
   return best;
 }
 
-PrefixPool::Entry& PrefixPool::lease(std::span<const Token> tokens) {
-  Match match = longest_match(tokens);
+PrefixPool::Entry& PrefixPool::lease(std::span<const Token> tokens, std::span<const MediaSpan> media) {
+  Match match = longest_match(tokens, media);
   if (match.entry && !match.entry->leased && match.length == std::ssize(match.entry->tokens)) {
     match.entry->leased = true;
+    match.entry->media.assign(media.begin(), media.end());
     return *match.entry;
   }
   if (match.length > kPageRows && engine_.free_pages() == 0) {
     // A fork copies the page that it ends in, which should not cost the entry that it comes from.
     match.entry->last_use = ++clock_;
     make_room(1);
-    match = longest_match(tokens);
+    match = longest_match(tokens, media);
   }
 
   const SequenceId sequence =
       match.entry ? engine_.fork(match.entry->sequence, match.length) : engine_.open_sequence();
   if (match.entry) match.entry->handed_on = std::max(match.entry->handed_on, match.length);
   const auto held = tokens.first(engine_.length(sequence));
-  return entries_.emplace_back(Entry{sequence, {held.begin(), held.end()}, true});
+  return entries_.emplace_back(Entry{sequence, {held.begin(), held.end()}, true, 0, 0, {media.begin(), media.end()}});
 }
 
 void PrefixPool::give_back(Entry& entry) {
@@ -73,7 +82,7 @@ void PrefixPool::give_back(Entry& entry) {
   for (auto next = entries_.begin(); next != entries_.end();) {
     Entry& other = *next++;
     if (other.leased || &other == &entry) continue;
-    const int64_t common = common_length(other.tokens, entry.tokens);
+    const int64_t common = common_length(other, entry.tokens, entry.media);
     if (common == std::ssize(other.tokens)) {
       drop(other);
     } else if (common == std::ssize(entry.tokens)) {

@@ -18,13 +18,14 @@ class PrefixPool {
     bool leased = false;
     int64_t last_use = 0;
     int64_t handed_on = 0;  // leading tokens that a later entry took over
+    std::vector<MediaSpan> media;
   };
 
   explicit PrefixPool(Engine& engine) : engine_(engine) {}
   ~PrefixPool();
 
   // An entry that holds as much of the start of `tokens` as any does. Others keep what they have.
-  Entry& lease(std::span<const Token> tokens);
+  Entry& lease(std::span<const Token> tokens, std::span<const MediaSpan> media = {});
   void give_back(Entry& entry);
 
   // Frees pages from the ends of the idle entries that were used longest ago, until `pages` are
@@ -37,7 +38,7 @@ class PrefixPool {
     int64_t length = 0;
   };
 
-  Match longest_match(std::span<const Token> tokens);
+  Match longest_match(std::span<const Token> tokens, std::span<const MediaSpan> media);
   void drop(const Entry& entry);
   // The idle entry with the lowest `worth`, or null.
   template <class Worth>
