@@ -29,6 +29,8 @@ struct StoredTensor {
   // Its last dimension as columns and all others as rows. `matrix.format` is null for a type that
   // Synod cannot decode.
   quant::Matrix matrix;
+  // Of a stack of experts: each one's `Matrix::factor`, or empty if they all have `matrix.factor`.
+  std::vector<float> factors;
 };
 
 // Opening one checks the files against each other: that every shard is there and whole, and that

@@ -36,7 +36,7 @@ Matrix Matrix::row_range(int64_t first, int64_t count) const {
 
 Matrix Matrix::col_range(int64_t first, int64_t count) const {
   SYNOD_CHECK(first >= 0 && count >= 0 && first + count <= cols);
-  SYNOD_CHECK(first % format->block_weights == 0 && first % format->scale_cols == 0);
+  SYNOD_CHECK(first % format->col_step() == 0);
   SYNOD_CHECK(count % format->block_weights == 0);
   Matrix part = *this;
   part.cols = count;

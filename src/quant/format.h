@@ -13,13 +13,16 @@ struct Matrix;
 // How weights lie in memory. A row is a run of blocks. Some formats keep their scales in a second
 // plane, one for each tile of `scale_rows` by `scale_cols` weights.
 struct Format {
+  static constexpr int kWholeRow = 1 << 30;  // as `scale_cols`: one scale a row, however long
+
   std::string_view name;
   int gguf_type = -1;  // its number in GGUF files, if it has one
   int block_weights = 1;
   int block_bytes = 0;
   int scale_rows = 1;
   int scale_cols = 1;
-  int scale_bytes = 0;  // zero: there is no second plane
+  int scale_bytes = 0;      // zero: there is no second plane
+  bool has_factor = false;  // whether `Matrix::factor` may differ from 1
 
   // Writes the exact values of one row to out[0, matrix.cols).
   void (*decode)(const Matrix& matrix, int64_t row, float* out) = nullptr;
@@ -27,6 +30,13 @@ struct Format {
   void (*encode)(std::span<const float> values, std::byte* out) = nullptr;
 
   int64_t row_bytes(int64_t cols) const { return cols / block_weights * block_bytes; }
+  // In files, a whole row's scale lies before its blocks. It is a plane all the same, whose stride
+  // is the rows'.
+  int head_bytes() const { return scale_cols == kWholeRow ? scale_bytes : 0; }
+  // A range of columns starts at a multiple of this.
+  int col_step() const {
+    return scale_cols == kWholeRow || scale_cols < block_weights ? block_weights : scale_cols;
+  }
 };
 
 extern const Format kF32, kF16, kBF16;
@@ -47,6 +57,7 @@ struct Matrix {
   const std::byte* scales = nullptr;
   int64_t scale_stride = 0;
   int64_t scale_phase = 0;  // rows of the first scale tile that lie above this view
+  float factor = 1;         // multiplies every weight: NVFP4's scale for a whole tensor
 
   // A matrix with no gaps between its rows.
   static Matrix packed(const Format& format, int64_t rows, int64_t cols, const std::byte* data,
@@ -59,7 +70,7 @@ struct Matrix {
   void decode_row(int64_t index, float* out) const { format->decode(*this, index, out); }
 
   Matrix row_range(int64_t first, int64_t count) const;
-  // `first` lies on the edge of a block and of a scale tile.
+  // `first` is a multiple of the format's `col_step`.
   Matrix col_range(int64_t first, int64_t count) const;
 
   // The size of its weights and scales.
