@@ -13,6 +13,7 @@
 #include "cli/settings/setting.h"
 #include "engine/plan.h"
 #include "engine/sampling_settings.h"
+#include "media/rules.h"
 #include "server/server_options.h"
 
 namespace synod {
@@ -35,6 +36,9 @@ struct Options {
   bool raw = false;
   std::optional<int64_t> max_tokens;
   bool ignore_eos = false;
+
+  std::vector<std::pair<media::Kind, std::string>> pictures;  // files, in the order given
+  media::Rules media;
 
   std::optional<std::string> chat_template_file;
   std::optional<std::string> chat_template_kwargs;
@@ -81,6 +85,8 @@ enum class Group {
   engine,
   json,
   prompt,
+  picture_files,
+  picture_size,
   chat_template,
   sampling,
   server,        // of the whole server

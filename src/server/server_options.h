@@ -15,6 +15,7 @@
 #include "engine/plan.h"
 #include "engine/sampling_settings.h"
 #include "engine/scheduler.h"
+#include "media/rules.h"
 
 namespace synod {
 
@@ -23,8 +24,11 @@ struct ModelConfig {
   std::vector<std::string> aliases;
   // May download. It is called when the model is first needed, and again after a failure.
   std::function<std::shared_ptr<const Checkpoint>()> open;
+  // For when `engine` names no mmproj file: the model's own, or "". May download, and may be empty.
+  std::function<std::string(const Checkpoint&)> find_mmproj;
   EngineOptions engine;
   SchedulerOptions scheduler;
+  media::Rules media;
 
   std::filesystem::path chat_template_file;  // empty: the model's own
 
