@@ -172,7 +172,7 @@ const std::vector<Option> kOptions = {
      {.usual = "auto"}},
     {Group::engine, {"--vram"}, "SIZE",
      "The same for a GPU's memory, when the device is one.",
-     [](Options& options, Text text) { options.engine.vram = parse_size(text); },
+     [](Options& options, Text text) { options.engine.vram = {parse_size(text)}; },
      {.usual = "auto"}},
     {Group::engine, {"--dense"}, "MODE",
      "The matrices outside the routed experts: keep them as shipped, round them to q8_0, or auto "

@@ -27,6 +27,7 @@ struct Options {
   std::string hub_token;
 
   EngineOptions engine;  // but for step_rows: see engine_options()
+  bool list_devices = false;
   int batch_rows = 0;
   int micro_batch_rows = 0;
 

@@ -3,9 +3,11 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/token.h"
 #include "media/clip.h"
@@ -13,10 +15,24 @@
 namespace synod {
 
 class Checkpoint;
+struct Placement;
 enum class CacheType : uint8_t;
 
 // What to do with the matrices outside the routed experts.
 enum class DenseMode { automatic, keep, q8_0 };
+
+// What the user demands of a plan for GPUs.
+struct PlacementOptions {
+  std::optional<int> gpu_layers;         // at most so many layers, the last ones, run on GPUs
+  int cpu_expert_layers = 0;             // so many first layers keep no experts on a GPU
+  std::vector<double> split;             // each GPU's share of the layers
+  std::vector<std::string> overrides;    // llama.cpp's PATTERN=BUFFER
+  bool pages_on_gpu = true;              // if not, every layer attends on the CPU
+  std::optional<uint64_t> expert_cache;  // the most that one GPU gives it
+  std::string policy;                    // see experts/policy.h
+  std::string speeds;                    // of a described or simulated machine
+  bool described = false;                // plan for the GPUs of `vram` even if there are none
+};
 
 struct EngineOptions {
   std::string device = "auto";
@@ -24,8 +40,9 @@ struct EngineOptions {
   int64_t context = 0;  // tokens that the attention cache holds; zero: the plan chooses
   int step_rows = 0;    // the most rows in one step; zero: the plan chooses
   DenseMode dense = DenseMode::automatic;
-  std::optional<uint64_t> ram;   // plan for this much, not for what the machine has
-  std::optional<uint64_t> vram;  // likewise
+  std::optional<uint64_t> ram;  // plan for this much, not for what the machine has
+  std::vector<uint64_t> vram;   // likewise for each GPU; the last stands for further ones too
+  PlacementOptions placement;
   CacheType key_type = {};
   CacheType value_type = {};
   std::string mmproj;  // a GGUF file with the vision tower
@@ -58,17 +75,22 @@ struct Plan {
   int step_rows = 0;
   bool dense_as_q8_0 = false;
   uint64_t workspace_bytes = 0;
-  uint64_t ram = 0;   // what the plan may use
-  bool fits = false;  // with the attention cache full
+  uint64_t ram = 0;                            // what the plan may use
+  bool fits = false;                           // with the attention cache full
+  std::shared_ptr<const Placement> placement;  // null when the host runs everything
+  // What GPUs hold of the weights, and of all that memory_bytes() would count without them.
+  uint64_t weights_on_gpus = 0;
+  uint64_t bytes_on_gpus = 0;
 
   // Throws an Error for one that is outside the vocabulary.
   void check_tokens(std::span<const Token> tokens) const;
 
   // If not, they are read from disk as tokens need them, which works, slowly.
-  bool weights_fit() const { return expert_bytes + dense_bytes <= ram; }
-  // With the attention cache full.
+  bool weights_fit() const { return expert_bytes + dense_bytes - weights_on_gpus <= ram; }
+  // Of the host, with the attention cache full.
   uint64_t memory_bytes() const {
-    return expert_bytes + dense_bytes + workspace_bytes + cache_bytes_per_token * context;
+    return expert_bytes + dense_bytes + workspace_bytes + cache_bytes_per_token * context -
+           bytes_on_gpus;
   }
 };
 

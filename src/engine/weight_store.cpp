@@ -43,10 +43,10 @@ Weight WeightStore::place(std::span<const quant::Matrix> matrices, Use use) {
   if (use == Use::transposed) transpose(placed);
   for (quant::Matrix& matrix : placed) {
     // Block formats are as small already.
-    if (dense_as_q8_0_ && (use == Use::dense || use == Use::transposed) &&
+    if (dense_as_q8_0_ && use != Use::router && use != Use::table &&
         matrix.format->block_weights == 1 && matrix.cols % quant::kQ8_0.block_weights == 0) {
       round_to_q8_0(matrix);
-    } else if (use == Use::dense || use == Use::router) {
+    } else if (use != Use::transposed && use != Use::table) {
       add_ranges(matrix, dense_ranges_);
     }
     count(matrix, totals_.dense_bytes);

@@ -21,7 +21,7 @@ class Decoder : public Model {
     Blocks blocks;
   };
 
-  void load_vocabulary(Loader& loader);
+  void load_vocabulary(Loader& loader, int layers);
 
   ModelInfo info_;
   float eps_;
@@ -41,8 +41,9 @@ Decoder::Decoder(Loader& loader, std::string architecture, const DecoderSizes& s
       eps_(sizes.eps),
       frequencies_(loader.sink().place(rope.frequencies)),
       amplitude_(rope.amplitude) {
-  load_vocabulary(loader);
+  load_vocabulary(loader, sizes.layers);
   for (int i = 0; i < sizes.layers; ++i) {
+    loader.sink().begin_layer(i);
     const Name layer = loader.layer(i);
     layers_.push_back(
         {loader.vector(layer / Name{"input_layernorm", "attn_norm"}, sizes.hidden),
@@ -50,14 +51,16 @@ Decoder::Decoder(Loader& loader, std::string architecture, const DecoderSizes& s
          blocks(i)});
     info_.layers.push_back(layers_.back().blocks.attention->cache_shape());
   }
+  loader.sink().begin_layer(sizes.layers);
   norm_ = loader.vector(loader.body() / Name{"norm", "output_norm"}, sizes.hidden);
+  loader.sink().begin_layer(-1);
 
   // Layers trained to draft further tokens follow the real ones.
   const int drafts = std::min(loader.config().count(kDraftLayerCount), sizes.layers);
   for (int i = 0; i < drafts; ++i) loader.ignore(loader.layer(sizes.layers + i));
 }
 
-void Decoder::load_vocabulary(Loader& loader) {
+void Decoder::load_vocabulary(Loader& loader, int layers) {
   const Config& config = loader.config();
   const Name table_name = loader.body() / Name{"embed_tokens", "token_embd"};
   const Name head_name = loader.head() / Name{"lm_head", "output"};
@@ -70,26 +73,34 @@ void Decoder::load_vocabulary(Loader& loader) {
       !loader.has(head_name) && config.flag({"tie_word_embeddings", ""}, config.pick(false, true));
   embeddings_ =
       loader.sink().place({&table, 1}, tied ? WeightSink::Use::dense : WeightSink::Use::table);
+  loader.sink().begin_layer(layers);
   head_ = tied ? embeddings_ : loader.dense(head_name, info_.vocabulary, info_.hidden);
 }
 
-Tensor Decoder::forward(Ops& ops, const Step& step) const {
-  const Tensor angles = ops.rope_angles(step.rows.positions, frequencies_, amplitude_);
-  Tensor x = ops.embed(embeddings_, step.tokens);
+Tensor Decoder::forward(Ops& first, const Step& step) const {
+  Carried now = {.rows = step.rows, .logit_rows = step.logit_rows};
+  Tensor& x = now.x;
+  now.angles = first.rope_angles(step.rows.positions, frequencies_, amplitude_);
+  x = first.embed(embeddings_, step.tokens);
+  const auto enter = [&](size_t layer) -> Ops& {
+    return step.itinerary ? step.itinerary->enter(static_cast<int>(layer), now) : first;
+  };
   for (size_t i = 0; i < layers_.size(); ++i) {
     const Layer& layer = layers_[i];
+    Ops& ops = enter(i);
     {
       const Ops::Scope scope(ops);
       layer.blocks.attention->forward(ops, x, ops.rms_norm(x, layer.attention_norm, eps_),
-                                      {step.rows, step.cache[i], angles});
+                                      {now.rows, step.cache[i], now.angles});
     }
-    if (i + 1 == layers_.size() && step.logit_rows.rows < x.rows) {
-      if (step.logit_rows.empty()) return {};
-      x = ops.gather(x, step.logit_rows);
+    if (i + 1 == layers_.size() && now.logit_rows.rows < x.rows) {
+      if (now.logit_rows.empty()) return {};
+      x = ops.gather(x, now.logit_rows);
     }
     const Ops::Scope scope(ops);
     layer.blocks.feed_forward->forward(ops, x, ops.rms_norm(x, layer.feed_forward_norm, eps_));
   }
+  Ops& ops = enter(layers_.size());
   return ops.linear(ops.rms_norm(x, norm_, eps_), head_);
 }
 

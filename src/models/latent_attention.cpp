@@ -19,9 +19,9 @@ LatentWeights load_head_projections(Loader& loader, const Name& at,
   if (loader.has_exactly(keys) || loader.has_exactly(values)) {
     loader.ignore(merged);  // some converters write all three
     return {loader.sink().place(loader.stack_exactly(keys, spec.heads, rank, spec.nope_dim),
-                                Use::dense),
+                                Use::heads),
             loader.sink().place(loader.stack_exactly(values, spec.heads, spec.value_dim, rank),
-                                Use::dense)};
+                                Use::heads)};
   }
 
   const int64_t head_rows = spec.nope_dim + spec.value_dim;
@@ -33,7 +33,7 @@ LatentWeights load_head_projections(Loader& loader, const Name& at,
     head_values.push_back(both.row_range(head * head_rows + spec.nope_dim, spec.value_dim));
   }
   return {loader.sink().place(head_keys, Use::transposed),
-          loader.sink().place(head_values, Use::dense)};
+          loader.sink().place(head_values, Use::heads)};
 }
 
 class LatentAttention : public AttentionBlock {

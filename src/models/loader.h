@@ -17,12 +17,16 @@ class WeightSink {
  public:
   enum class Use {
     dense,       // multiplied for every token
-    transposed,  // likewise, but each matrix is to be transposed first
+    heads,       // likewise, within attention: one matrix for each head
+    transposed,  // like `heads`, but each matrix is to be transposed first
     router,      // like `dense`, but never rounded, as near ties decide which experts run
     table,       // rows are looked up
   };
 
   virtual ~WeightSink() = default;
+  // What is placed from now on belongs to this layer. The output head counts as one more layer,
+  // and what makes the first layer's input as layer -1, which is where a sink starts.
+  virtual void begin_layer(int /*layer*/) {}
   virtual Weight place(std::span<const quant::Matrix> matrices, Use use) = 0;
   virtual std::unique_ptr<Experts> place(const ExpertMatrices& matrices) = 0;
   virtual Tensor place(std::span<const float> values) = 0;

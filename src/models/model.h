@@ -18,12 +18,30 @@ struct ModelInfo {
   std::vector<KvShape> layers;  // what each one caches
 };
 
+// What a step takes along from one layer to the next.
+struct Carried {
+  Tensor x;
+  Tensor angles;
+  RowMap rows;
+  Indices logit_rows;
+};
+
+// Leads a step through the devices that hold its layers.
+class Itinerary {
+ public:
+  virtual ~Itinerary() = default;
+  // The operations of a layer's device, to which `carried` is moved if it lies on another. The
+  // output head counts as one more layer.
+  virtual Ops& enter(int layer, Carried& carried) = 0;
+};
+
 // A packed list of rows from any number of sequences.
 struct Step {
   Indices tokens;
   RowMap rows;
   Indices logit_rows;  // the ones that ask for logits, in order
   std::span<const KvPages> cache;
+  Itinerary* itinerary = nullptr;  // none when one device holds all layers
 };
 
 class Model {

@@ -28,6 +28,7 @@ class Ops {
 
   // Frees every result so far.
   void begin_step() { workspace_.reset(); }
+  Workspace& workspace() { return workspace_; }
   size_t workspace_peak() const { return workspace_.peak(); }
 
   // A copy that lasts as long as the back end, as one row.

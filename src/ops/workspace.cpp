@@ -23,12 +23,20 @@ void Workspace::reset() {
   if (spills_.empty()) return;
   for (const Spill& spill : spills_) backend_.release(spill.address);
   spills_.clear();
+  if (lent_) return;
   if (capacity_ > 0) backend_.release(base_);
   capacity_ = 0;
   // The margin covers page tables, which grow as a sequence does.
   const size_t wanted = peak_ + (1 << 20);
   base_ = backend_.allocate(wanted);
   capacity_ = wanted;
+}
+
+void Workspace::lend(Address base, size_t bytes) {
+  SYNOD_CHECK(top_ == 0 && (lent_ || capacity_ == 0));
+  lent_ = true;
+  base_ = base;
+  capacity_ = bytes;
 }
 
 }  // namespace synod

@@ -18,6 +18,9 @@ class Workspace {
   void pop_to(size_t top) { top_ = top; }
   // Empties it for a new step.
   void reset();
+  // Gives an empty workspace its memory. From then on it never grows: what does not fit is
+  // allocated for one step.
+  void lend(Address base, size_t bytes);
 
   size_t peak() const { return peak_; }
 
@@ -27,6 +30,7 @@ class Workspace {
   size_t capacity_ = 0;
   size_t top_ = 0;
   size_t peak_ = 0;
+  bool lent_ = false;
 
   // Blocks for what did not fit, with the stack offsets that they stand for. Every layer pushes
   // the same sizes, so later layers reuse the first one's.
