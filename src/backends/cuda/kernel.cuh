@@ -1,0 +1,83 @@
+// How kernels are written. One is a struct of its arguments, with
+//
+//   static constexpr int kThreads;           the most in a block
+//   __device__ void operator()() const;
+//
+// and perhaps `kBlocks`, how many must fit on a multiprocessor, and `kOrdersItself`, if it calls
+// let_next_start() and wait_for_earlier() at better moments than its very start.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <type_traits>
+
+#include "backends/cuda/instructions.cuh"
+#include "backends/cuda/queue.h"
+
+namespace synod::cuda {
+
+inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
+
+template <class Kernel>
+inline constexpr int kBlocksOf = 1;
+template <class Kernel>
+  requires(Kernel::kBlocks > 0)
+inline constexpr int kBlocksOf<Kernel> = Kernel::kBlocks;
+
+template <class Kernel>
+inline constexpr bool kOrdered = false;
+template <class Kernel>
+  requires(Kernel::kOrdersItself)
+inline constexpr bool kOrdered<Kernel> = true;
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, kBlocksOf<Kernel>)
+    run_kernel(const __grid_constant__ Kernel kernel) {
+  if constexpr (!kOrdered<Kernel>) {
+    let_next_start();
+    wait_for_earlier();
+  }
+  kernel();
+}
+
+// What the runtime launches. Compiled for a CPU, it is a function of the arguments' address.
+template <class Kernel>
+const void* entry_of() {
+#ifdef __CUDACC__
+  return reinterpret_cast<const void*>(run_kernel<Kernel>);
+#else
+  return reinterpret_cast<const void*>(
+      +[](const void* arguments) { run_kernel(*static_cast<const Kernel*>(arguments)); });
+#endif
+}
+
+template <class Kernel>
+void Queue::launch(Kernel kernel, Grid grid, size_t shared_bytes, int threads) {
+  static_assert(std::is_trivially_copyable_v<Kernel>);
+  // Recordings are matched by their bytes.
+#if !defined(__CUDA_ARCH__) && !defined(__clang__)
+  __builtin_clear_padding(&kernel);
+#endif
+  record(entry_of<Kernel>(), grid, threads > 0 ? threads : Kernel::kThreads, shared_bytes, &kernel,
+         sizeof(kernel));
+}
+
+template <class T>
+__host__ __device__ __forceinline__ T* row_of(const View<T>& view, int64_t index) {
+  return reinterpret_cast<T*>(view.address) + index * view.stride;
+}
+
+__device__ __forceinline__ float warp_sum(float value) {
+  for (int step = kWarp / 2; step > 0; step /= 2) value += __shfl_xor_sync(kAllLanes, value, step);
+  return value;
+}
+
+__device__ __forceinline__ float warp_max(float value) {
+  for (int step = kWarp / 2; step > 0; step /= 2) {
+    value = fmaxf(value, __shfl_xor_sync(kAllLanes, value, step));
+  }
+  return value;
+}
+
+}  // namespace synod::cuda
