@@ -1,63 +1,63 @@
 #include "base/machine.h"
 
-#include <hwloc.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <fstream>
 #include <string>
-#include <thread>
-#include <vector>
 
 #include "base/bits.h"
 
 namespace synod {
-namespace {
 
-// This process's control group (version 2) and its ancestors, each of which can limit it.
-std::vector<std::filesystem::path> control_groups() {
-  std::vector<std::filesystem::path> folders = {"/sys/fs/cgroup"};
-  std::ifstream file("/proc/self/cgroup");
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with("0::/")) continue;
-    for (const auto& part : std::filesystem::path(line.substr(4))) {
-      folders.push_back(folders.back() / part);
+// A container sees its own group at the top, and the deeper folders named here are absent.
+std::vector<std::filesystem::path> ControlGroups::folders(std::string_view controller) const {
+  const std::filesystem::path top = root_ / "sys/fs/cgroup";
+  std::vector<std::filesystem::path> found = {top};
+  std::ifstream file(root_ / "proc/self/cgroup");
+  // "4:cpu,cpuacct:/path", or "0::/path" in version 2.
+  for (std::string id, names, group; std::getline(file, id, ':') &&
+                                     std::getline(file, names, ':') && std::getline(file, group);) {
+    if (names.empty()) {
+      found.push_back(top);
+    } else if (("," + names + ",").find("," + std::string(controller) + ",") != std::string::npos) {
+      found.push_back(top / controller);
+    } else {
+      continue;
+    }
+    for (const auto& part : std::filesystem::path(group).relative_path()) {
+      found.push_back(found.back() / part);
     }
   }
-  return folders;
+  return found;
 }
 
-int bound_cores() {
-  int cores = 0;
-  hwloc_topology_t topology = nullptr;
-  if (hwloc_topology_init(&topology) != 0) return cores;
-  hwloc_topology_set_flags(
-      topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM | HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
-  if (hwloc_topology_load(topology) == 0)
-    cores = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE);
-  hwloc_topology_destroy(topology);
-  return cores;
-}
-
-int count_cores() {
-  int64_t cores = bound_cores();
-  if (cores <= 0) cores = std::max(1U, std::thread::hardware_concurrency());
-  for (const auto& group : control_groups()) {
+std::optional<int> ControlGroups::processor_quota() const {
+  std::optional<int> least;
+  for (const auto& group : folders("cpu")) {
     int64_t quota = 0;
     int64_t period = 0;
-    if (std::ifstream(group / "cpu.max") >> quota >> period && quota > 0 && period > 0) {
-      cores = std::min(cores, ceil_div(quota, period));
+    if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
+      std::ifstream(group / "cpu.cfs_quota_us") >> quota;
+      std::ifstream(group / "cpu.cfs_period_us") >> period;
     }
+    if (quota <= 0 || period <= 0) continue;
+    const auto processors = static_cast<int>(ceil_div(quota, period));
+    least = std::min(processors, least.value_or(processors));
   }
-  return static_cast<int>(cores);
+  return least;
 }
 
-}  // namespace
-
-int usable_cores() {
-  static const int cores = count_cores();
-  return cores;
+std::optional<uint64_t> ControlGroups::memory_limit() const {
+  std::optional<uint64_t> least;
+  for (const auto& group : folders("memory")) {
+    for (const char* name : {"memory.max", "memory.high", "memory.limit_in_bytes"}) {
+      if (uint64_t limit = 0; std::ifstream(group / name) >> limit) {
+        least = std::min(limit, least.value_or(limit));
+      }
+    }
+  }
+  return least;
 }
 
 uint64_t usable_memory() {
@@ -68,12 +68,7 @@ uint64_t usable_memory() {
       bytes = kibibytes * 1024;
     }
   }
-  for (const auto& group : control_groups()) {
-    if (uint64_t limit = 0; std::ifstream(group / "memory.max") >> limit) {
-      bytes = std::min(bytes, limit);
-    }
-  }
-  return bytes;
+  return std::min(bytes, ControlGroups().memory_limit().value_or(bytes));
 }
 
 }  // namespace synod

@@ -7,10 +7,26 @@
 
 #include <cerrno>
 #include <cstring>
+#include <map>
+#include <mutex>
 
 #include "base/error.h"
 
 namespace synod {
+namespace {
+
+struct Mappings {
+  std::mutex mutex;
+  std::map<const std::byte*, const MappedFile*> by_end;
+};
+
+// Never destroyed, since a static object may hold a MappedFile.
+Mappings& mappings() {
+  static auto* const all = new Mappings;
+  return *all;
+}
+
+}  // namespace
 
 MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
@@ -27,10 +43,24 @@ MappedFile::MappedFile(const std::filesystem::path& path) : path_(path) {
     throw Error("{}: cannot map it into memory: {}.", path.string(), std::strerror(cause));
   }
   data_ = static_cast<std::byte*>(address);
+  const std::lock_guard lock(mappings().mutex);
+  if (data_) mappings().by_end[data_ + size_] = this;
 }
 
 MappedFile::~MappedFile() {
-  if (data_) munmap(data_, size_);
+  if (!data_) return;
+  {
+    const std::lock_guard lock(mappings().mutex);
+    mappings().by_end.erase(data_ + size_);
+  }
+  munmap(data_, size_);
+}
+
+const MappedFile* MappedFile::holding(const std::byte* address) {
+  const std::lock_guard lock(mappings().mutex);
+  const auto found = mappings().by_end.upper_bound(address);
+  const bool inside = found != mappings().by_end.end() && found->second->data_ <= address;
+  return inside ? found->second : nullptr;
 }
 
 }  // namespace synod

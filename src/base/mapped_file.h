@@ -20,6 +20,9 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return {data_, size_}; }
   size_t size() const { return size_; }
 
+  // The one that `address` lies in, or null.
+  static const MappedFile* holding(const std::byte* address);
+
  private:
   std::filesystem::path path_;
   std::byte* data_ = nullptr;

@@ -1,8 +1,11 @@
 #include "base/memory.h"
 
+#include <linux/mempolicy.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
+#include <bitset>
 #include <cerrno>
 #include <cstring>
 #include <utility>
@@ -50,6 +53,16 @@ void prefer_huge_pages(std::span<const std::byte> mapped) { advise(mapped, MADV_
 void page_in(std::span<const std::byte> mapped) {
   // Kernels before 5.14 can only be asked to read ahead.
   if (!advise(mapped, MADV_POPULATE_READ)) advise(mapped, MADV_WILLNEED);
+}
+
+bool lock_in(std::span<const std::byte> memory) { return mlock(memory.data(), memory.size()) == 0; }
+
+void bind_to_node(std::span<const std::byte> memory, int node, bool strict) {
+  std::bitset<1024> nodes;
+  nodes.set(node);
+  // Containers may refuse. Pages then come from the node of the thread that first touches them.
+  syscall(SYS_mbind, memory.data(), memory.size(), strict ? MPOL_BIND : MPOL_PREFERRED, &nodes,
+          nodes.size() + 1, 0);
 }
 
 }  // namespace synod

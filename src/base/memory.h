@@ -36,5 +36,10 @@ class PageMemory {
 void prefer_huge_pages(std::span<const std::byte> mapped);
 // Reads part of a mapped file now, so that later reads do not fault.
 void page_in(std::span<const std::byte> mapped);
+// Reads it and keeps it in memory. False if the system refuses.
+bool lock_in(std::span<const std::byte> memory);
+// Takes pages that have not been touched yet from a NUMA node. When that is full, `strict` frees
+// its page cache, and else they come from another node.
+void bind_to_node(std::span<const std::byte> memory, int node, bool strict);
 
 }  // namespace synod
