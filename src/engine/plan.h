@@ -17,6 +17,7 @@ namespace synod {
 class Checkpoint;
 struct Placement;
 enum class CacheType : uint8_t;
+enum class NumaMode : uint8_t;
 
 // What to do with the matrices outside the routed experts.
 enum class DenseMode { automatic, keep, q8_0 };
@@ -43,6 +44,9 @@ struct EngineOptions {
   std::optional<uint64_t> ram;  // plan for this much, not for what the machine has
   std::vector<uint64_t> vram;   // likewise for each GPU; the last stands for further ones too
   PlacementOptions placement;
+  NumaMode numa = {};
+  std::optional<bool> mmap;  // whether experts that fit stay mapped; none: the plan chooses
+  bool mlock = false;
   CacheType key_type = {};
   CacheType value_type = {};
   std::string mmproj;  // a GGUF file with the vision tower
