@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "quant/stored_matrix.h"
+
 namespace synod {
 namespace {
 
@@ -83,7 +85,7 @@ quant::Matrix as_matrix(const quant::Format* format, std::span<const int64_t> sh
   int64_t rows = 1;
   for (size_t i = 0; i + 1 < shape.size(); ++i) rows *= shape[i];
   if (!format) return {.rows = rows, .cols = cols, .data = data};
-  return quant::Matrix::packed(*format, rows, cols, data, scales);
+  return quant::stored_matrix(*format, rows, cols, data, scales);
 }
 
 void check_extents(std::vector<Extent> extents, const SourceFile& file) {

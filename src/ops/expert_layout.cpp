@@ -22,6 +22,7 @@ ExpertLayout::ExpertLayout(const quant::Matrix& gate, const quant::Matrix& up,
     part->shape.scale_phase = matrix->scale_phase;
     part->data = take(matrix->rows * part->shape.stride);
     part->scales = take(scale_plane_rows(*matrix) * part->shape.scale_stride);
+    if (matrix->format->has_factor) part->factor = take(sizeof(float));
     ++part;
   }
   take(kAlignment);

@@ -18,6 +18,9 @@ struct ExpertLayout {
     quant::Matrix shape;  // its pointers are null
     size_t data = 0;      // offsets in the block
     size_t scales = 0;
+    // Of a float, the expert's own `Matrix::factor`, if the format has one; otherwise zero. Whoever
+    // fills a block writes it, and kernels read it from there: `shape.factor` is 1.
+    size_t factor = 0;
   };
 
   ExpertLayout(const quant::Matrix& gate, const quant::Matrix& up, const quant::Matrix& down);

@@ -1,16 +1,9 @@
 #include "quant/format.h"
 
-#include <array>
-
 #include "base/bits.h"
 #include "base/error.h"
 
 namespace synod::quant {
-
-std::span<const Format* const> all_formats() {
-  static constexpr std::array kFormats = {&kF32, &kF16, &kBF16, &kQ4_0, &kQ8_0, &kInt4, &kFp8};
-  return kFormats;
-}
 
 Matrix Matrix::packed(const Format& format, int64_t rows, int64_t cols, const std::byte* data,
                       const std::byte* scales) {

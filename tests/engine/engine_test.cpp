@@ -174,31 +174,34 @@ TEST(Experts, SharesOfTheInnerWidthAddUp) {
   testing::RandomWeights random;
   ThreadPool pool(2);
   for (const quant::Format* format : quant::all_formats()) {
+    const int64_t hidden = round_up(64, format->block_weights);
+    const int64_t width = round_up(416, format->block_weights);
+    const int64_t cut = round_up(128, format->block_weights);
     ExpertMatrices whole;
     for (int e = 0; e < 3; ++e) {
-      whole.gate.push_back(random.matrix(*format, 416, 64));
-      whole.up.push_back(random.matrix(*format, 416, 64));
-      whole.down.push_back(random.matrix(*format, 64, 416));
+      whole.gate.push_back(random.matrix(*format, width, hidden));
+      whole.up.push_back(random.matrix(*format, width, hidden));
+      whole.down.push_back(random.matrix(*format, hidden, width));
     }
-    for (const int64_t rows : {1, 12}) {
-      const std::vector<float> x = random.values(rows * 64), logits = random.values(rows * 3);
+    for (const inthidden_t rows : {1, 12}) {
+      const std::vector<float> x = random.values(rows * hidden), logits = random.values(rows * 3);
       const auto sum_of = [&](const std::vector<ExpertMatrices>& shares) {
         const auto backend = cpu::open(pool);
         Ops ops(*backend);
         std::vector<float> sum(x.size());
-        const Tensor residual = ops.input(sum, 64);
+        const Tensor residual = ops.input(sum, hidden);
         for (const ExpertMatrices& share : shares) {
           const auto experts = place_experts_locally(*backend, share);
-          experts->begin(ops, ops.input(x, 64), ops.route(ops.input(logits, 3), {.top_k = 2}));
+          experts->begin(ops, ops.input(x, hidden), ops.route(ops.input(logits, 3), {.top_k = 2}));
           experts->finish(ops, residual);
         }
         ops.read(residual, sum);
         return sum;
       };
-      EXPECT_LE(
-          testing::worst_row_error(sum_of({whole.inner_range(0, 128), whole.inner_range(128, 288)}),
-                                   sum_of({whole}), 64),
-          1e-5)
+      EXPECT_LE(testing::worst_row_error(
+                    sum_of({whole.inner_range(0, cut), whole.inner_range(cut, width - cut)}),
+                    sum_of({whole}), hidden),
+                1e-5)
           << format->name;
     }
   }

@@ -75,14 +75,14 @@ TEST(Decode, Fp8CodesAndTiles) {
 TEST(Convert, TransposesExactly) {
   testing::RandomWeights random;
   for (const Format* format : all_formats()) {
-    const Matrix from = random.matrix(*format, 21, 64);
+    const Matrix from = random.matrix(*format, 21, 256);
     const Format& to = transposed_format(*format);
-    std::vector<std::byte> memory(to.row_bytes(int64_t{21} * 64));
+    std::vector<std::byte> memory(to.row_bytes(int64_t{21} * 256));
     transpose(from, memory.data());
     const std::vector<float> before = decoded(from);
-    const std::vector<float> after = decoded(Matrix::packed(to, 64, 21, memory.data()));
+    const std::vector<float> after = decoded(Matrix::packed(to, 256, 21, memory.data()));
     for (size_t i = 0; i < before.size(); ++i) {
-      ASSERT_EQ(after[i % 64 * 21 + i / 64], before[i]) << format->name;
+      ASSERT_EQ(after[i % 256 * 21 + i / 256], before[i]) << format->name;
     }
   }
 }

@@ -11,6 +11,7 @@
 #include "base/bits.h"
 #include "quant/format.h"
 #include "quant/half.h"
+#include "quant/random_matrix.h"
 
 namespace synod::testing {
 
@@ -26,43 +27,11 @@ class RandomWeights {
   // Uses every code of the format, at a gain near 1. It starts at an odd address and ends where its
   // memory does, so that a sanitizer sees a kernel that assumes more.
   quant::Matrix matrix(const quant::Format& format, int64_t rows, int64_t cols) {
-    const float deviation = 1 / std::sqrt(static_cast<float>(cols));
-    const int64_t tiles = ceil_div(rows, format.scale_rows) * ceil_div(cols, format.scale_cols);
-    const std::span<std::byte> data = noise(rows * format.row_bytes(cols));
-    const std::span<std::byte> scales = noise(tiles * format.scale_bytes);
-    if (&format == &quant::kFp8) {
-      for (std::byte& code : data) {
-        if ((code & std::byte{0x7F}) == std::byte{0x7F}) code ^= std::byte{1};  // not NaN
-      }
-      fill(scales, 4, deviation / 100, [](float scale) { return scale; });
-    } else if (&format == &quant::kInt4) {
-      fill(scales, 2, deviation / 4, quant::float_to_bf16);
-    } else if (format.block_weights > 1) {
-      const float largest_code = &format == &quant::kQ8_0 ? 128 : 8;
-      fill(data, format.block_bytes, 2 * deviation / largest_code, quant::float_to_f16);
-    } else {
-      format.encode(values(rows * cols, deviation), data.data());
-    }
-    return quant::Matrix::packed(format, rows, cols, data.data(),
-                                 scales.empty() ? nullptr : scales.data());
+    auto& memory = memory_.emplace_back(quant::random_matrix_bytes(format, rows, cols) + 1);
+    return quant::random_matrix(format, rows, cols, random_(), &memory[1]);
   }
 
  private:
-  std::span<std::byte> noise(int64_t bytes) {
-    std::vector<std::byte>& memory = memory_.emplace_back(bytes + 1);
-    for (std::byte& byte : memory) byte = static_cast<std::byte>(random_());
-    return std::span(memory).subspan(1);
-  }
-
-  template <class Encode>
-  void fill(std::span<std::byte> bytes, size_t step, float size, const Encode& encode) {
-    std::uniform_real_distribution<float> spread(0.5F * size, 1.5F * size);
-    for (size_t at = 0; at < bytes.size(); at += step) {
-      const auto scale = encode(random_() % 2 == 0 ? spread(random_) : -spread(random_));
-      std::memcpy(&bytes[at], &scale, sizeof(scale));
-    }
-  }
-
   std::mt19937 random_{7};
   std::deque<std::vector<std::byte>> memory_;
 };

@@ -72,7 +72,9 @@ uint64_t stored_bytes(const Entry& entry, const Type& type, const SourceFile& fi
         "{}: tensor '{}' has shape {}, but a row of {} must be a multiple of {} values long.",
         file.path(), entry.name, format_shape(entry.shape), type.name, type.block_weights);
   }
-  return values / type.block_weights * type.block_bytes;
+  const int64_t rows = entry.shape.empty() ? 1 : values / entry.shape.back();
+  const int head_bytes = type.format ? type.format->head_bytes() : 0;
+  return values / type.block_weights * type.block_bytes + rows * head_bytes;
 }
 
 void add_tensors(const Shard& shard, Contents& contents) {
