@@ -44,12 +44,50 @@ int64_t PagedCache::truncate(PageTable& table, int64_t tokens) {
   if (tokens % kPageRows == 0 || holders_[table.back()] == 1) return tokens;
   if (free_.empty()) return truncate(table, tokens - tokens % kPageRows);
   const int32_t shared = std::exchange(table.back(), take());
-  for (const KvPages& layer : layers_) {
-    backend_.copy(layer.address + table.back() * layer.page_bytes,
-                  layer.address + shared * layer.page_bytes, layer.page_bytes);
-  }
+  copy(table.back(), shared);
   release(shared);
   return tokens;
+}
+
+void PagedCache::copy(int32_t to, int32_t from) {
+  for (const KvPages& layer : layers_) {
+    backend_.copy(layer.address + to * layer.page_bytes, layer.address + from * layer.page_bytes,
+                  layer.page_bytes);
+  }
+}
+
+size_t PagedCache::page_bytes() const {
+  size_t bytes = 0;
+  for (const KvPages& layer : layers_) bytes += layer.page_bytes;
+  return bytes;
+}
+
+void PagedCache::download(std::span<std::byte> to, int32_t page) {
+  SYNOD_CHECK(to.size() == page_bytes());
+  for (const KvPages& layer : layers_) {
+    backend_.download(to.first(layer.page_bytes), layer.address + page * layer.page_bytes);
+    to = to.subspan(layer.page_bytes);
+  }
+}
+
+void PagedCache::upload(int32_t page, std::span<const std::byte> from) {
+  SYNOD_CHECK(from.size() == page_bytes());
+  for (const KvPages& layer : layers_) {
+    backend_.upload(layer.address + page * layer.page_bytes, from.first(layer.page_bytes));
+    from = from.subspan(layer.page_bytes);
+  }
+}
+
+std::string PagedCache::describe_layout() const {
+  std::string text;
+  for (const KvPages& layer : layers_) {
+    const KvShape& shape = layer.shape;
+    text += fmt::format("{} rows={} heads={} key={}:{} value={}:{} latent={} bytes={}\n",
+                        backend_.page_kind(layer), kPageRows, shape.heads, shape.key_dim,
+                        static_cast<int>(shape.key_type), shape.value_dim,
+                        static_cast<int>(shape.value_type), shape.latent, layer.page_bytes);
+  }
+  return text;
 }
 
 }  // namespace synod

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <span>
+#include <string>
 #include <vector>
 
 #include "ops/backend.h"
@@ -30,10 +31,20 @@ class PagedCache {
   // tokens kept, which are fewer if that needed a page and none was free.
   int64_t truncate(PageTable& table, int64_t tokens);
 
- private:
+  // Single pages. Each is free again when its last holder releases it.
   int32_t take();
+  void hold(int32_t page) { ++holders_[page]; }
   void release(int32_t page);
+  void copy(int32_t to, int32_t from);
 
+  // A page outside the device is its bytes of each layer, end to end.
+  size_t page_bytes() const;
+  void download(std::span<std::byte> to, int32_t page);
+  void upload(int32_t page, std::span<const std::byte> from);
+  // All that those bytes' meaning depends on, a line for each layer.
+  std::string describe_layout() const;
+
+ private:
   Backend& backend_;
   std::vector<KvPages> layers_;
   std::vector<int32_t> holders_;  // for each page

@@ -92,6 +92,7 @@ enum class Group {
   sampling,
   server,        // of the whole server
   served_model,  // of each of its models
+  cache,         // of its disk cache
   launch,
   bench,
   tokenize,

@@ -164,6 +164,25 @@ SequenceId Engine::fork(SequenceId source, int64_t length) {
 
 int64_t Engine::free_pages() const { return state_->cache->free_pages(); }
 
+PagedCache& Engine::cache() { return *state_->cache; }
+
+std::span<const int32_t> Engine::pages(SequenceId sequence) const {
+  return state_->sequence(sequence).pages;
+}
+
+void Engine::splice(SequenceId sequence, int64_t kept, std::span<const int32_t> more,
+                    int64_t length) {
+  Sequence& target = state_->sequence(sequence);
+  SYNOD_CHECK(kept <= std::ssize(target.pages) &&
+              kept + std::ssize(more) == PagedCache::pages_for(length));
+  state_->cache->resize(target.pages, kept * kPageRows);
+  target.pages.insert(target.pages.end(), more.begin(), more.end());
+  target.length = length;
+  target.tentative = 0;
+}
+
+std::vector<const Checkpoint*> Engine::checkpoints() const { return {state_->checkpoint.get()}; }
+
 void Engine::commit(SequenceId sequence, int64_t rows) {
   Sequence& target = state_->sequence(sequence);
   SYNOD_CHECK(rows >= 0 && rows <= target.tentative);

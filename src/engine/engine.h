@@ -4,6 +4,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <vector>
 
 #include "base/token.h"
 #include "engine/media_span.h"
@@ -11,6 +12,8 @@
 #include "ops/backend.h"
 
 namespace synod {
+
+class PagedCache;
 
 using SequenceId = int;
 
@@ -55,6 +58,15 @@ class Engine {
   // A new sequence that shares the pages of `source`, truncated to `length`.
   SequenceId fork(SequenceId source, int64_t length);
   int64_t free_pages() const;
+
+  // For the prefix cache, which holds pages of its own.
+  PagedCache& cache();
+  std::span<const int32_t> pages(SequenceId sequence) const;
+  // Keeps the sequence's first `kept` pages, takes over a hold on each of `more`, and makes it
+  // `length` long. A last page that is not full must have no other holder.
+  void splice(SequenceId sequence, int64_t kept, std::span<const int32_t> more, int64_t length);
+  // All that weights were loaded from.
+  std::vector<const Checkpoint*> checkpoints() const;
 
   // Runs at most plan().step_rows rows, from distinct sequences. They are tentative: the
   // sequence's next step replaces those that were not committed. Throws an Error, and changes

@@ -63,7 +63,8 @@ int64_t Job::pages() const { return PagedCache::pages_for(std::ssize(tokens_)); 
 int64_t Job::start(PrefixPool& pool) {
   // The last token is always read, for its logits.
   entry_ = &pool.lease(
-      std::span(tokens_).first(started_ || request_.reuse_cache ? tokens_.size() - 1 : 0), request_.media);
+      std::span(tokens_).first(started_ || request_.reuse_cache ? tokens_.size() - 1 : 0),
+      request_.media);
   if (!std::exchange(started_, true)) progress_.cached_tokens = std::ssize(entry_->tokens);
   return std::ssize(entry_->tokens);
 }

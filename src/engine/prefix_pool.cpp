@@ -43,7 +43,8 @@ void PrefixPool::drop(const Entry& entry) {
       std::ranges::find_if(entries_, [&](const Entry& other) { return &other == &entry; }));
 }
 
-PrefixPool::Match PrefixPool::longest_match(std::span<const Token> tokens, std::span<const MediaSpan> media) {
+PrefixPool::Match PrefixPool::longest_match(std::span<const Token> tokens,
+                                            std::span<const MediaSpan> media) {
   Match best;
   for (Entry& entry : entries_) {
     const int64_t length = common_length(entry, tokens, media);
@@ -52,7 +53,8 @@ PrefixPool::Match PrefixPool::longest_match(std::span<const Token> tokens, std::
   return best;
 }
 
-PrefixPool::Entry& PrefixPool::lease(std::span<const Token> tokens, std::span<const MediaSpan> media) {
+PrefixPool::Entry& PrefixPool::lease(std::span<const Token> tokens,
+                                     std::span<const MediaSpan> media) {
   Match match = longest_match(tokens, media);
   if (match.entry && !match.entry->leased && match.length == std::ssize(match.entry->tokens)) {
     match.entry->leased = true;
@@ -70,7 +72,8 @@ PrefixPool::Entry& PrefixPool::lease(std::span<const Token> tokens, std::span<co
       match.entry ? engine_.fork(match.entry->sequence, match.length) : engine_.open_sequence();
   if (match.entry) match.entry->handed_on = std::max(match.entry->handed_on, match.length);
   const auto held = tokens.first(engine_.length(sequence));
-  return entries_.emplace_back(Entry{sequence, {held.begin(), held.end()}, true, 0, 0, {media.begin(), media.end()}});
+  return entries_.emplace_back(
+      Entry{sequence, {held.begin(), held.end()}, true, 0, 0, {media.begin(), media.end()}});
 }
 
 void PrefixPool::give_back(Entry& entry) {

@@ -1,9 +1,13 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
+#include <string>
 #include <vector>
 
 #include "base/error.h"
+#include "cache/cache_options.h"
 #include "engine/engine.h"
 #include "engine/reply.h"
 
@@ -32,6 +36,21 @@ class QueueFull : public Error {
 struct SchedulerOptions {
   int most_running = 16;  // replies that share steps
   int most_waiting = 256;
+  CacheOptions cache;
+};
+
+// What a caller may ask of the prefix cache along with a reply.
+struct CacheHints {
+  int slot = -1;  // that will stand for this conversation; negative: the lowest that is free
+  // Called on the scheduler's thread when much must be read although the cache has a long branch
+  // that parts from the prompt at `position`. `cached` is how that goes on, up to any image.
+  std::function<void(int64_t position, std::span<const Token> cached)> on_miss;
+};
+
+// What was saved, restored or erased.
+struct SlotReport {
+  int64_t tokens = 0;
+  uint64_t bytes = 0;
 };
 
 struct SchedulerStatus {
@@ -49,6 +68,7 @@ struct SchedulerStatus {
   ReplyProgress totals;  // its seconds are the engine's, shared out by rows
   int64_t steps = 0;
   int64_t preemptions = 0;
+  int64_t idle_tokens = 0;  // read ahead
 };
 
 // Continuous batching: one thread runs the engine for all replies, over one pool of pages. Safe to

@@ -31,6 +31,12 @@ class Backend {
   // Queued work may still use it.
   virtual void release(Address address) = 0;
   virtual KvPages allocate_pages(const KvShape& shape, int64_t pages) = 0;
+  // Names the layout of those pages, for the disk cache: pages of one kind, shape and size may be
+  // exchanged between processes. A back end that spans devices answers for the one that has them.
+  virtual std::string page_kind(const KvPages& /*pages*/) const {
+    const std::string description = describe();
+    return description.substr(0, description.find(' '));
+  }
 
   // The matrices' memory must outlive the back end, which may use it in place.
   virtual Weight load(std::span<const quant::Matrix> matrices) = 0;
