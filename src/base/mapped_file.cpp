@@ -10,6 +10,7 @@
 #include <map>
 #include <mutex>
 
+#include "base/bits.h"
 #include "base/error.h"
 
 namespace synod {
@@ -54,6 +55,18 @@ MappedFile::~MappedFile() {
     mappings().by_end.erase(data_ + size_);
   }
   munmap(data_, size_);
+}
+
+void MappedFile::drop(std::span<const std::byte> part, bool from_cache) const {
+  const int64_t page = sysconf(_SC_PAGESIZE);
+  const int64_t first = round_up(part.data() - data_, page);
+  const int64_t bytes = (part.data() - data_ + std::ssize(part)) / page * page - first;
+  if (bytes <= 0) return;
+  madvise(data_ + first, bytes, MADV_DONTNEED);
+  if (const int file = from_cache ? open(path_.c_str(), O_RDONLY | O_CLOEXEC) : -1; file >= 0) {
+    posix_fadvise(file, first, bytes, POSIX_FADV_DONTNEED);
+    close(file);
+  }
 }
 
 const MappedFile* MappedFile::holding(const std::byte* address) {

@@ -20,6 +20,10 @@ class MappedFile {
   std::span<const std::byte> bytes() const { return {data_, size_}; }
   size_t size() const { return size_; }
 
+  // Stops counting the pages of `part` as this process's memory, and if asked takes them out of the
+  // page cache too. They are read again when touched.
+  void drop(std::span<const std::byte> part, bool from_cache) const;
+
   // The one that `address` lies in, or null.
   static const MappedFile* holding(const std::byte* address);
 
