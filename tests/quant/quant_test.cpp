@@ -1,8 +1,13 @@
-// Expected values are worked out from the formats' definitions.
+// Expected values are worked out from the formats' definitions, or come from their authors' code
+// through make_fixtures.py.
 
 #include <gtest/gtest.h>
 
+#include <fstream>
+
 #include "quant/convert.h"
+#include "quant/octet_formats.h"
+#include "quant/stored_matrix.h"
 #include "support/random_weights.h"
 
 namespace synod::quant {
@@ -70,6 +75,85 @@ TEST(Decode, Fp8CodesAndTiles) {
   EXPECT_EQ(decoded(corner.row_range(127, 2).col_range(0, 1)), (std::vector<float>{1, 3}));
   EXPECT_EQ(decoded(corner.row_range(100, 29).row_range(27, 2).col_range(128, 1)),
             (std::vector<float>{2, 4}));
+}
+
+TEST(Decode, EveryGgufTypeAsItsAuthorsDo) {
+  for (const Format* format : octet_formats()) {
+    if (format->gguf_type < 0) continue;
+    const std::string name(format->name);
+    std::ifstream file("tests/quant/fixtures/" + name + ".bin", std::ios::binary);
+    const std::vector<char> bytes(std::istreambuf_iterator<char>(file), {});
+    const Matrix matrix = stored_matrix(*format, 2, 512, bytes_of(bytes));
+    std::vector<float> want(1024);
+    ASSERT_EQ(bytes.size(), matrix.bytes() + 4096) << name;
+    std::memcpy(want.data(), &bytes[matrix.bytes()], 4096);
+    if (name == "IQ6_K" || name == "IQ2_KT" || name == "IQ3_KT") {  // from products, which round
+      EXPECT_LE(testing::worst_row_error(decoded(matrix), want, 512), 1e-6) << name;
+    } else {
+      EXPECT_EQ(decoded(matrix), want) << name;
+    }
+  }
+}
+
+TEST(Decode, PlanarNvfp4) {
+  std::vector<uint8_t> codes(16);
+  codes[0] = 0xF1;
+  codes[8] = 0x53;
+  const std::vector<uint8_t> scales = {0x40, 0x81};  // 2 and -2^-9
+  Matrix matrix =
+      Matrix::packed(format_of<NVFP4Planar>(), 1, 32, bytes_of(codes), bytes_of(scales));
+  matrix.factor = 3;
+  std::vector<float> want(32);
+  want[0] = 3;
+  want[1] = -36;
+  want[16] = -0x4.8p-9F;
+  want[17] = -0x9p-9F;
+  EXPECT_EQ(decoded(matrix), want);
+}
+
+TEST(Decode, ARangeOfRowsAndColumnsKeepsItsScales) {
+  testing::RandomWeights random;
+  for (const Format* format : all_formats()) {
+    const Matrix whole = random.matrix(*format, 3, 768);
+    const std::vector<float> all = decoded(whole);
+    EXPECT_EQ(decoded(whole.col_range(256, 512).row_range(2, 1).col_range(256, 256)),
+              std::vector<float>(all.end() - 256, all.end()))
+        << format->name;
+  }
+}
+
+// Kernels take both on trust.
+template <class F>
+void check_layout(testing::RandomWeights& random) {
+  const Matrix matrix = random.matrix(format_of<F>(), 1, 512);
+  const auto* row = reinterpret_cast<const uint8_t*>(matrix.data);
+  const auto* scales = reinterpret_cast<const uint8_t*>(matrix.scales);
+  for (int col = 0; col < 512; col += 8) {
+    const Octet first = F::octet(row, scales, col - col % F::kLayout.group);
+    const Octet octet = F::octet(row, scales, col);
+    ASSERT_EQ(octet.scale, first.scale) << F::kLayout.name;
+    ASSERT_EQ(octet.offset, F::kLayout.has_offset ? first.offset : 0) << F::kLayout.name;
+  }
+}
+
+TEST(Octets, ShareScaleAndOffsetAsTheirLayoutSays) {
+  testing::RandomWeights random;
+  [&]<class... F>(FormatList<F...>) { (check_layout<F>(random), ...); }(OctetFormats{});
+}
+
+TEST(RandomMatrix, IsCentredAndHasAGainNearOne) {
+  testing::RandomWeights random;
+  for (const Format* format : all_formats()) {
+    double sum = 0;
+    double squares = 0;
+    for (const float value : decoded(random.matrix(*format, 32, 1024))) {
+      sum += value;
+      squares += value * value;
+    }
+    EXPECT_LT(std::abs(sum / 1024), 0.2) << format->name;  // in deviations
+    EXPECT_GT(std::sqrt(squares / 32), 0.3) << format->name;
+    EXPECT_LT(std::sqrt(squares / 32), 3) << format->name;
+  }
 }
 
 TEST(Convert, TransposesExactly) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "formats/contents.h"
+#include "formats/gguf/factors.h"
 #include "formats/gguf/header.h"
 #include "formats/gguf/names.h"
 #include "formats/gguf/types.h"
@@ -137,6 +138,7 @@ std::shared_ptr<const Checkpoint> open(const std::shared_ptr<const Source>& sour
         "versions: download them again.",
         contents.location, metadata.integer(kTotal), contents.stored_tensors);
   }
+  join_factors(contents.tensors);
   return make_checkpoint(std::move(contents));
 }
 

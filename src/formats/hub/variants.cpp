@@ -12,6 +12,7 @@ constexpr std::string_view kSideFiles[] = {
     safetensors::kConfig,
     safetensors::kIndex,
     "generation_config.json",
+    "hf_quant_config.json",
     "tokenizer.json",
     "tiktoken.model",
     "tokenizer_config.json",

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "base/bits.h"
+#include "quant/octet_formats.h"
 
 namespace synod::safetensors {
 namespace {
@@ -48,6 +49,12 @@ class Joiner {
     const std::string& name = piece.name;
     if (name.ends_with(".weight_packed")) {
       add_int4(piece);
+    } else if (name.ends_with(".weight_scale_2") ||
+               (scheme_ == Scheme::nvfp4 && name.ends_with(".weight_scale"))) {
+      expect_scheme(Scheme::nvfp4, piece);
+      expect_type(partner(piece, name.substr(0, name.rfind("_scale"))), {"U8"});
+    } else if (scheme_ == Scheme::nvfp4 && piece.type == "U8" && name.ends_with(".weight")) {
+      add_nvfp4(piece);
     } else if (name.ends_with(".weight_scale") || name.ends_with(".weight_shape")) {
       expect_scheme(Scheme::int4, piece);
       partner(piece, name.substr(0, name.rfind('_')) + std::string(kPacked));
@@ -148,6 +155,27 @@ class Joiner {
     expect_type(scales, {"F32", "BF16"});
     expect_shape(scales, tiles, codes);
     append(codes.name, codes.shape, codes, codes.bytes + scales.bytes, &format, as_f32(scales));
+  }
+
+  void add_nvfp4(const Piece& codes) {
+    const quant::Format& format = quant::format_of<quant::NVFP4Planar>();
+    expect_matrix(codes, format.block_bytes, format);
+    std::vector<int64_t> shape = codes.shape;
+    shape.back() *= 2;
+
+    const Piece& scales = partner(codes, codes.name + "_scale");
+    std::vector<int64_t> groups = shape;
+    groups.back() /= format.scale_cols;
+    expect_type(scales, {"F8_E4M3"});
+    expect_shape(scales, groups, codes);
+
+    const Piece& factor = partner(codes, codes.name + "_scale_2");
+    expect_type(factor, {"F32"});
+    if (factor.bytes != sizeof(float)) expect_shape(factor, {}, codes);
+    append(codes.name, shape, codes, codes.bytes + scales.bytes + factor.bytes, &format,
+           scales.data());
+    if (factor.data())
+      contents_.tensors.back().matrix.factor = load_unaligned<float>(factor.data());
   }
 
   const std::byte* as_f32(const Piece& scales) {

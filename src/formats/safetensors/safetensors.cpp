@@ -79,13 +79,10 @@ std::shared_ptr<const Checkpoint> open(const std::shared_ptr<const Source>& sour
   contents.architecture =
       (contents.settings.has("model_type") ? contents.settings : config).text("model_type");
 
-  const Scheme scheme = read_scheme(config);
-  // NVIDIA's older conversions say so only here.
-  if (constexpr std::string_view kModelOpt = "hf_quant_config.json"; source->has(kModelOpt)) {
-    throw ModelError(
-        "{}: the quantization scheme \"modelopt\" is not supported. Get the vendor's own "
-        "checkpoint, or a GGUF.",
-        source->path(kModelOpt));
+  Scheme scheme = read_scheme(config);
+  if (source->has(kModelOptConfig)) {
+    scheme = read_modelopt_scheme(
+        parse_settings(read_whole(*source, kModelOptConfig), source->path(kModelOptConfig)));
   }
   join_pieces(read_shards(*source, contents), scheme, contents);
   return make_checkpoint(std::move(contents));

@@ -11,7 +11,7 @@ namespace {
   throw ModelError(
       "{}: the quantization scheme {} is not supported ('{}' is {}). Synod reads unquantized "
       "weights, compressed-tensors INT4 (symmetric, in groups of 32), FP8 in blocks of 128x128, "
-      "and GGUF. Get the model in one of those.",
+      "NVIDIA's NVFP4, and GGUF. Get the model in one of those.",
       settings.origin(), scheme, settings.full_key(key), settings.show(key));
 }
 
@@ -52,6 +52,12 @@ void check_fp8(const Settings& quantization) {
   expect(quantization, "fp8", "activation_scheme", {"null", R"("dynamic")"});
 }
 
+// What it says of activations and of the attention cache is advice for other runtimes.
+void check_nvfp4(const Settings& quantization) {
+  expect(quantization, "modelopt", "quant_algo", {R"("NVFP4")", R"("W4A16_NVFP4")"});
+  expect(quantization, "modelopt", "group_size", {"null", "16"});
+}
+
 }  // namespace
 
 Scheme read_scheme(const Settings& config) {
@@ -68,11 +74,21 @@ Scheme read_scheme(const Settings& config) {
       check_fp8(quantization);
       return Scheme::fp8;
     }
+    if (method == R"("modelopt")" || method == R"("modelopt_fp4")" ||
+        (method == "null" && quantization.has("quant_algo"))) {
+      check_nvfp4(quantization);
+      return Scheme::nvfp4;
+    }
     std::string scheme = quantization.has("quant_method") ? method : "of this file";
     if (quantization.has("quant_algo")) scheme += " with " + quantization.show("quant_algo");
     refuse(quantization, scheme, "quant_method");
   }
   return Scheme::none;
+}
+
+Scheme read_modelopt_scheme(const Settings& config) {
+  check_nvfp4(config.members("quantization").empty() ? config : config.section("quantization"));
+  return Scheme::nvfp4;
 }
 
 }  // namespace synod::safetensors
