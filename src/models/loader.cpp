@@ -69,6 +69,8 @@ std::vector<quant::Matrix> Loader::stack_exactly(const Name& name, int64_t count
   const quant::Matrix whole = take(name, {count, rows, cols}, {count * rows, cols});
   std::vector<quant::Matrix> matrices;
   for (int64_t i = 0; i < count; ++i) matrices.push_back(whole.row_range(i * rows, rows));
+  const std::vector<float>& factors = require(name).factors;
+  for (size_t i = 0; i < factors.size(); ++i) matrices[i].factor = factors[i];
   return matrices;
 }
 

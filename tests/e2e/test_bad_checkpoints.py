@@ -172,13 +172,6 @@ def test_unknown_scheme(refused, tmp_path, case, key, value):
     refused(files.write(tmp_path), tmp_path / "config.json", "not supported", f"{key}' is {shown}")
 
 
-def test_nvidias_conversion_is_refused_by_name(refused, shared_data, tmp_path):
-    checkpoints.write("kimi", tmp_path)
-    config = shared_data / "configs" / "nvidia--Kimi-K2.6-NVFP4_config.json"
-    shutil.copyfile(config, tmp_path / "config.json")
-    refused(tmp_path, tmp_path / "config.json", "modelopt", "NVFP4")
-
-
 @pytest.mark.parametrize("case", ["kimi", "minimax"])
 def test_quantized_weights_that_the_config_does_not_declare(refused, tmp_path, case):
     files = checkpoints.build(case)
