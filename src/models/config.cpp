@@ -14,7 +14,10 @@ constexpr int kLargestSize = 1 << 28;
 }  // namespace
 
 Config::Config(const Checkpoint& checkpoint)
-    : settings_(checkpoint.settings()), gguf_(checkpoint.container() == Container::gguf) {}
+    : Config(checkpoint.settings(), checkpoint.container()) {}
+
+Config::Config(Settings settings, Container container)
+    : settings_(std::move(settings)), gguf_(container == Container::gguf) {}
 
 bool Config::has(const Name& key) const {
   return !spelling(key).empty() && settings_.has(spelling(key));

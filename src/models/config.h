@@ -15,6 +15,8 @@ namespace synod {
 class Config {
  public:
   explicit Config(const Checkpoint& checkpoint);
+  // Settings other than the text model's.
+  Config(Settings settings, Container container);
 
   // Of two things that differ with the kind of file, the one for this checkpoint.
   template <class T>

@@ -82,6 +82,9 @@ Tensor Decoder::forward(Ops& first, const Step& step) const {
   Tensor& x = now.x;
   now.angles = first.rope_angles(step.rows.positions, frequencies_, amplitude_);
   x = first.embed(embeddings_, step.tokens);
+  for (const auto& [features, projection, rows] : step.projected) {
+    first.affine_into(x, features, projection, Activation::none, rows);
+  }
   const auto enter = [&](size_t layer) -> Ops& {
     return step.itinerary ? step.itinerary->enter(static_cast<int>(layer), now) : first;
   };

@@ -74,10 +74,23 @@ std::vector<quant::Matrix> Loader::stack_exactly(const Name& name, int64_t count
   return matrices;
 }
 
-std::vector<float> Loader::values_exactly(const Name& name, int64_t size) {
-  const quant::Matrix row = take(name, {size});
-  std::vector<float> values(size);
-  if (sink_.wants_values()) row.decode_row(0, values.data());
+quant::Matrix Loader::flattened(const Name& name, const Shape& shape) {
+  const quant::Matrix stored = take(weight_of(name), shape);
+  if (stored.format->scale_bytes > 0) {
+    const StoredTensor& tensor = require(weight_of(name));
+    throw ModelError("{}: tensor '{}' has type {}, which Synod reads only in matrices.", tensor.file,
+                     tensor.name, tensor.type);
+  }
+  return quant::Matrix::packed(*stored.format, shape[0], stored.rows / shape[0] * stored.cols,
+                               stored.data);
+}
+
+std::vector<float> Loader::values_exactly(const Name& name, const Shape& shape) {
+  const quant::Matrix stored = take(name, shape);
+  std::vector<float> values(stored.rows * stored.cols);
+  for (int64_t r = 0; r < stored.rows && sink_.wants_values(); ++r) {
+    stored.decode_row(r, &values[r * stored.cols]);
+  }
   return values;
 }
 
@@ -93,10 +106,11 @@ void Loader::ignore(const Name& prefix) {
   if (!spelling(prefix).empty()) ignored_.push_back(spelling(prefix) + ".");
 }
 
-void Loader::check_all_used() const {
+void Loader::check_all_used(std::span<const std::string_view> prefixes) const {
   for (const StoredTensor& tensor : checkpoint_.tensors()) {
     const auto leads = [&](std::string_view part) { return tensor.name.starts_with(part); };
     const auto ends = [&](std::string_view part) { return tensor.name.ends_with(part); };
+    if (!prefixes.empty() && std::ranges::none_of(prefixes, leads)) continue;
     if (used_.contains(&tensor) || std::ranges::any_of(ignored_, leads) ||
         std::ranges::any_of(kHarmlessSuffixes, ends)) {
       continue;

@@ -61,16 +61,22 @@ class Loader {
   // `count` matrices from one tensor of [count, rows, cols], or of [count * rows, cols].
   std::vector<quant::Matrix> stack_exactly(const Name& name, int64_t count, int64_t rows,
                                            int64_t cols);
+  // A tensor of any shape, with its first dimension as rows and the others as columns.
+  quant::Matrix flattened(const Name& name, const Shape& shape);
   // Zeros while planning.
-  std::vector<float> values_exactly(const Name& name, int64_t size);
+  std::vector<float> values_exactly(const Name& name, const Shape& shape);
+  std::vector<float> values_exactly(const Name& name, int64_t size) {
+    return values_exactly(name, Shape{size});
+  }
 
   Weight dense(const Name& name, int64_t rows, int64_t cols);
   Tensor vector(const Name& name, int64_t size);
 
-  // Tensors that the text model has no use for.
+  // Tensors that this part of the model has no use for.
   void ignore(const Name& prefix);
   // A tensor that nothing asked for means a variation that would be computed wrongly.
-  void check_all_used() const;
+  // With `prefixes`, only the tensors under them count.
+  void check_all_used(std::span<const std::string_view> prefixes = {}) const;
 
   static Name weight_of(const Name& name) { return name / Name{"weight", "weight"}; }
 

@@ -35,6 +35,13 @@ class Itinerary {
   virtual Ops& enter(int layer, Carried& carried) = 0;
 };
 
+// Input rows of a step that are projected from a vision tower's features. Their tokens are negative.
+struct ProjectedRows {
+  Tensor features;
+  Affine projection;
+  Indices rows;  // where each row of the features goes
+};
+
 // A packed list of rows from any number of sequences.
 struct Step {
   Indices tokens;
@@ -42,6 +49,7 @@ struct Step {
   Indices logit_rows;  // the ones that ask for logits, in order
   std::span<const KvPages> cache;
   Itinerary* itinerary = nullptr;  // none when one device holds all layers
+  std::span<const ProjectedRows> projected = {};
 };
 
 class Model {

@@ -11,6 +11,16 @@ void check_gated(Tensor residual, Tensor x, const GatedWeights& weights) {
   SYNOD_CHECK(down.rows == residual.cols * gate.count);
 }
 
+void check_blend(Tensor out, Tensor x, Indices rows, Tensor weights) {
+  SYNOD_CHECK(out.rows == rows.rows && out.cols == x.cols);
+  SYNOD_CHECK(weights.rows == rows.rows && weights.cols == rows.cols);
+}
+
+void check_affine(Tensor out, int64_t rows, Tensor x, const Affine& map) {
+  SYNOD_CHECK(x.rows == rows && x.cols == map.weight.cols);
+  SYNOD_CHECK(out.cols == map.weight.rows && out.cols == map.bias.cols);
+}
+
 }  // namespace
 
 Tensor Ops::constant(std::span<const float> values) {
@@ -26,10 +36,15 @@ Tensor Ops::input(std::span<const float> values, int64_t cols) {
   return x;
 }
 
-Indices Ops::input(std::span<const int32_t> values) {
-  const Indices x = make<int32_t>(std::ssize(values), 1);
+Indices Ops::input(std::span<const int32_t> values, int64_t cols) {
+  const Indices x = make<int32_t>(std::ssize(values) / cols, cols);
   backend_.upload(x.address, std::as_bytes(values));
   return x;
+}
+
+void Ops::write(Tensor x, std::span<const float> from) {
+  SYNOD_CHECK(x.stride == x.cols && std::ssize(from) == x.rows * x.cols);
+  backend_.upload(x.address, std::as_bytes(from));
 }
 
 void Ops::read(Tensor x, std::span<float> to) {
@@ -47,6 +62,30 @@ Tensor Ops::gather(Tensor x, Indices rows) {
   const Tensor out = make<float>(rows.rows, x.cols);
   backend_.enqueue(op::Gather{out, x, rows});
   return out;
+}
+
+Tensor Ops::blend(Tensor x, Indices rows, Tensor weights) {
+  const Tensor out = make<float>(rows.rows, x.cols);
+  check_blend(out, x, rows, weights);
+  backend_.enqueue(op::Blend{out, x, rows, weights, false});
+  return out;
+}
+
+void Ops::add_blend(Tensor residual, Tensor x, Indices rows, Tensor weights) {
+  check_blend(residual, x, rows, weights);
+  backend_.enqueue(op::Blend{residual, x, rows, weights, true});
+}
+
+Tensor Ops::layer_norm(Tensor x, const LayerNormWeights& norm) {
+  SYNOD_CHECK(x.cols == norm.weight.cols && x.cols == norm.bias.cols);
+  const Tensor out = make<float>(x.rows, x.cols);
+  backend_.enqueue(op::LayerNorm{out, x, norm.weight, norm.bias, norm.eps});
+  return out;
+}
+
+void Ops::layer_norm_in_place(Tensor x, const LayerNormWeights& norm) {
+  SYNOD_CHECK(x.cols == norm.weight.cols && x.cols == norm.bias.cols);
+  backend_.enqueue(op::LayerNorm{x, x, norm.weight, norm.bias, norm.eps});
 }
 
 Tensor Ops::rms_norm(Tensor x, Tensor weight, float eps) {
@@ -71,6 +110,23 @@ Tensor Ops::linear(Tensor x, const Weight& weight) {
 void Ops::add_linear(Tensor residual, Tensor x, const Weight& weight) {
   SYNOD_CHECK(x.cols == weight.cols && residual.rows == x.rows && residual.cols == weight.rows);
   backend_.enqueue(op::Linear{residual, x, weight, true});
+}
+
+Tensor Ops::affine(Tensor x, const Affine& map, Activation activation) {
+  const Tensor out = make<float>(x.rows, map.weight.rows);
+  affine_into(out, x, map, activation);
+  return out;
+}
+
+void Ops::affine_into(Tensor out, Tensor x, const Affine& map, Activation activation,
+                      Indices out_rows) {
+  check_affine(out, out_rows.empty() ? out.rows : out_rows.rows, x, map);
+  backend_.enqueue(op::Linear{out, x, map.weight, false, map.bias, activation, out_rows});
+}
+
+void Ops::add_affine(Tensor residual, Tensor x, const Affine& map) {
+  check_affine(residual, residual.rows, x, map);
+  backend_.enqueue(op::Linear{residual, x, map.weight, true, map.bias});
 }
 
 void Ops::add_feed_forward(Tensor residual, Tensor x, const GatedWeights& weights) {
@@ -127,6 +183,14 @@ Tensor Ops::latent_attention(Tensor q, Tensor latent, const LatentWeights& weigh
   const Tensor out = make<float>(q.rows, weights.values.rows);
   backend_.enqueue(op::LatentAttention{out, q, latent, weights, cache, rows, scale});
   return out;
+}
+
+void Ops::packed_attention_into(Tensor out, Tensor q, Tensor k, Tensor v, Indices runs,
+                                int head_dim, float scale) {
+  SYNOD_CHECK(out.rows == q.rows && k.rows == q.rows && v.rows == q.rows && runs.rows == q.rows);
+  SYNOD_CHECK(out.cols == q.cols && v.cols == k.cols && runs.cols == 2);
+  SYNOD_CHECK(k.cols % head_dim == 0 && q.cols % k.cols == 0);
+  backend_.enqueue(op::PackedAttention{out, q, k, v, runs, head_dim, scale});
 }
 
 }  // namespace synod
