@@ -7,6 +7,7 @@
 #include "base/units.h"
 #include "cache/paged_cache.h"
 #include "engine/devices.h"
+#include "engine/media_encoder.h"
 #include "engine/weight_store.h"
 #include "models/model.h"
 
@@ -73,6 +74,9 @@ struct Engine::State {
         ops(*backend) {
     announce(plan);
     model = load_model(*checkpoint, store);
+    if (plan.vision) {
+      media.emplace(ops, load_tower(*checkpoint, options.mmproj, model->info(), store), plan);
+    }
     if (plan.dense_bytes <= plan.ram) store.page_in_weights(plan.weights_fit());
     cache.emplace(*backend, model->info().layers, plan.context);
   }
@@ -92,6 +96,7 @@ struct Engine::State {
   WeightStore store;
   Ops ops;
   std::unique_ptr<Model> model;
+  std::optional<MediaEncoder> media;
   std::optional<PagedCache> cache;
   std::map<SequenceId, Sequence> sequences;
   SequenceId next_id = 0;
@@ -108,6 +113,7 @@ void Engine::State::check(std::span<const StepPart> parts) {
       SYNOD_CHECK(earlier->sequence != part.sequence);
     }
     plan.check_tokens(part.tokens);
+    if (!part.media.empty() && !media) throw Error("The model has no vision tower for pictures.");
     const Sequence& target = sequence(part.sequence);
     const int64_t length = target.length + std::ssize(part.tokens);
     if (length > plan.context) {
@@ -181,7 +187,15 @@ void Engine::splice(SequenceId sequence, int64_t kept, std::span<const int32_t> 
   target.tentative = 0;
 }
 
-std::vector<const Checkpoint*> Engine::checkpoints() const { return {state_->checkpoint.get()}; }
+std::vector<const Checkpoint*> Engine::checkpoints() const {
+  std::vector<const Checkpoint*> all = {state_->checkpoint.get()};
+  if (const auto& media = state_->media; media && media->tower().mmproj) {
+    all.push_back(media->tower().mmproj.get());
+  }
+  return all;
+}
+
+MediaEncoder* Engine::media_encoder() { return state_->media ? &*state_->media : nullptr; }
 
 void Engine::commit(SequenceId sequence, int64_t rows) {
   Sequence& target = state_->sequence(sequence);
@@ -198,12 +212,17 @@ Logits Engine::step(std::span<const StepPart> parts) {
 
   PackedRows& packed = state.packed;
   packed.clear();
+  MediaEncoder* media = media_encoder();
+  if (media) media->begin_step();
   for (const StepPart& part : parts) {
     Sequence& sequence = state.sequence(part.sequence);
     sequence.tentative = std::ssize(part.tokens);
     state.cache->resize(sequence.pages, sequence.length + sequence.tentative);
+    const int64_t row = std::ssize(packed.tokens);
     packed.add(part, sequence);
+    if (media) media->add(part.media, sequence.length, std::span(packed.tokens).subspan(row), row);
   }
+  if (media) media->finish_encoding();
 
   Ops& ops = state.ops;
   ops.begin_step();
@@ -212,7 +231,8 @@ Logits Engine::step(std::span<const StepPart> parts) {
       {.tokens = ops.input(packed.tokens),
        .rows = {ops.input(packed.positions), ops.input(packed.tables), ops.input(packed.pages)},
        .logit_rows = ops.input(packed.logit_rows),
-       .cache = state.cache->layers()});
+       .cache = state.cache->layers(),
+       .projected = media ? media->project() : std::span<const ProjectedRows>()});
   const size_t count = logits.rows * logits.cols;
   const std::span values(state.logits.reserve<float>(count), count);
   if (count > 0) ops.read(logits, values);

@@ -13,6 +13,7 @@
 
 namespace synod {
 
+class MediaEncoder;
 class PagedCache;
 
 using SequenceId = int;
@@ -68,9 +69,13 @@ class Engine {
   // All that weights were loaded from.
   std::vector<const Checkpoint*> checkpoints() const;
 
+  // For encoding pictures a little at a time, between steps. Null without a vision tower.
+  MediaEncoder* media_encoder();
+
   // Runs at most plan().step_rows rows, from distinct sequences. They are tentative: the
   // sequence's next step replaces those that were not committed. Throws an Error, and changes
-  // nothing, for a token outside the vocabulary or a full context.
+  // nothing, for a token outside the vocabulary or a full context. It first encodes any picture
+  // that is not ready.
   Logits step(std::span<const StepPart> parts);
   // Keeps the first `rows` of the sequence's tentative rows.
   void commit(SequenceId sequence, int64_t rows);

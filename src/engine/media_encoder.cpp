@@ -13,25 +13,32 @@ bool holds(const PackedPatches::Clips& clips, const media::Clip& clip) {
   return std::ranges::any_of(clips, [&](const auto& held) { return held->digest == clip.digest; });
 }
 
-}  // namespace
-
-MediaEncoder::Sizes MediaEncoder::Sizes::choose(const TowerSettings& settings, int64_t step_rows,
-                                                bool remembering) {
+MediaEncoder::Sizes choose_sizes(const TowerSettings& settings, const Plan& plan) {
   const media::Limits& limits = settings.limits;
   // Padding takes a picture somewhat past its limit.
   const auto padded = [](int64_t patches) { return patches + patches / 8; };
   const int64_t largest = padded(std::max(limits.image_patches, limits.frame_patches));
   // A step may start in one large picture and end in another.
-  const int64_t needed = step_rows + 2 * largest / settings.patches_per_token();
+  const int64_t needed = plan.step_rows + 2 * largest / settings.patches_per_token();
+  // A GPU's memory is better spent on experts: it encodes a picture again in a moment.
   return {.batch_patches =
               std::max(largest, padded(int64_t{limits.frame_patches} * limits.chunk_frames)),
-          .kept_tokens = remembering ? std::max(needed, kRememberedTokens) : needed};
+          .kept_tokens = plan.placement ? needed : std::max(needed, kRememberedTokens)};
 }
 
-uint64_t MediaEncoder::Sizes::memory_bytes(const TowerSettings& settings) const {
-  return TowerPass::memory_bytes(settings, batch_patches) +
-         kept_tokens * settings.feature_width() * sizeof(float);
+}  // namespace
+
+void MediaEncoder::add_to_plan(const Tower& tower, Plan& plan) {
+  const Sizes sizes = choose_sizes(tower.settings, plan);
+  plan.vision = tower.settings.limits;
+  plan.media_token = tower.media_token;
+  plan.vision_work_bytes = TowerPass::memory_bytes(tower.settings, sizes.batch_patches) +
+                           sizes.kept_tokens * tower.settings.feature_width() * sizeof(float);
+  plan.workspace_bytes += plan.vision_work_bytes;
 }
+
+MediaEncoder::MediaEncoder(Ops& ops, std::unique_ptr<const Tower> tower, const Plan& plan)
+    : ops_(ops), tower_(std::move(tower)), sizes_(choose_sizes(tower_->settings, plan)) {}
 
 std::optional<int64_t> MediaEncoder::Block::start_of(const media::Clip& clip) const {
   for (const auto& [digest, start] : starts) {
@@ -126,7 +133,7 @@ void MediaEncoder::start_batch(const PackedPatches::Clips& missing,
   make_room(tokens, wanted);
   Block& block = underway_.emplace_back(ops_, tokens, settings.feature_width());
   block.starts = std::move(starts);
-  pass_.emplace(ops_, *tower_, std::move(batch), block.features);
+  pass_.emplace(ops_, *tower_, std::move(batch), block.features, sizes_.piece_multiply_adds);
 }
 
 // A block stays whole while any of its clips is wanted, even if that passes the bound.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "engine/media_span.h"
+#include "engine/plan.h"
 #include "models/vision/pass.h"
 
 namespace synod {
@@ -20,16 +21,17 @@ class MediaEncoder {
   struct Sizes {
     int64_t batch_patches;  // a single clip may have more
     int64_t kept_tokens;
-
-    // `remembering`: keep more than steps need, as is worth it where encoding is slow.
-    static Sizes choose(const TowerSettings& settings, int64_t step_rows, bool remembering);
-    // Beside the weights.
-    uint64_t memory_bytes(const TowerSettings& settings) const;
+    double piece_multiply_adds = TowerPass::kPieceMultiplyAdds;
   };
 
+  // Fills in what the tower takes and gives, for a plan whose steps have their size.
+  static void add_to_plan(const Tower& tower, Plan& plan);
+
+  MediaEncoder(Ops& ops, std::unique_ptr<const Tower> tower, const Plan& plan);
   MediaEncoder(Ops& ops, std::unique_ptr<const Tower> tower, Sizes sizes)
       : ops_(ops), tower_(std::move(tower)), sizes_(sizes) {}
 
+  const Tower& tower() const { return *tower_; }
   // From 0 to 1. Only a clip that is ready for a step has 1.
   double progress(const media::Clip& clip) const;
   // How many clips have been through the tower.

@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "engine/devices.h"
 #include "engine/dry_run.h"
+#include "engine/media_encoder.h"
 #include "engine/weight_store.h"
 
 namespace synod {
@@ -62,7 +63,10 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options) {
   plan.trained_context = info.trained_context;
   plan.weights = store.totals().weights;
   plan.expert_bytes = store.totals().expert_bytes;
+  const uint64_t text_bytes = store.totals().dense_bytes;
+  const auto tower = options.vision ? load_tower(checkpoint, options.mmproj, info, store) : nullptr;
   plan.dense_bytes = store.totals().dense_bytes;
+  plan.vision_weight_bytes = plan.dense_bytes - text_bytes;
   plan.bytes_by_format = store.totals().bytes_by_format;
   for (const KvShape& shape : info.layers) {
     plan.cache_bytes_per_token += shape.numbers() * device.cache_number_bytes;
@@ -79,6 +83,7 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options) {
       static_cast<int>(std::min(options.step_rows > 0 ? options.step_rows : kDefaultStepRows,
                                 options.context > 0 ? options.context : info.trained_context));
   plan.workspace_bytes = dry_run.step(*model, plan.step_rows, 1).memory;
+  if (tower) MediaEncoder::add_to_plan(*tower, plan);
   plan.context = options.context > 0 ? options.context : choose_context(plan);
   plan.fits = plan.memory_bytes() <= plan.ram;
   return plan;

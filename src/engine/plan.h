@@ -63,6 +63,8 @@ struct Plan {
   int64_t trained_context = 0;
   std::optional<media::Limits> vision;  // none for a model that reads only text
   Token media_token = -1;               // stands in each row of a MediaSpan
+  uint64_t vision_weight_bytes = 0;     // the tower's part of dense_bytes
+  uint64_t vision_work_bytes = 0;       // its part of workspace_bytes, allocated as pictures come
 
   uint64_t weights = 0;         // how many the text model has
   uint64_t active_weights = 0;  // the multiply-adds of one decoded token, attention aside

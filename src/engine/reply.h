@@ -45,6 +45,7 @@ struct ReplyProgress {
   int64_t decode_steps = 0;  // the first token of a reply needs none
   double prompt_seconds = 0;
   double decode_seconds = 0;
+  std::optional<double> encoding;  // while the prompt waits for pictures: how far they are, 0 to 1
 
   bool operator==(const ReplyProgress&) const = default;
 };

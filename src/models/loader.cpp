@@ -78,8 +78,8 @@ quant::Matrix Loader::flattened(const Name& name, const Shape& shape) {
   const quant::Matrix stored = take(weight_of(name), shape);
   if (stored.format->scale_bytes > 0) {
     const StoredTensor& tensor = require(weight_of(name));
-    throw ModelError("{}: tensor '{}' has type {}, which Synod reads only in matrices.", tensor.file,
-                     tensor.name, tensor.type);
+    throw ModelError("{}: tensor '{}' has type {}, which Synod reads only in matrices.",
+                     tensor.file, tensor.name, tensor.type);
   }
   return quant::Matrix::packed(*stored.format, shape[0], stored.rows / shape[0] * stored.cols,
                                stored.data);

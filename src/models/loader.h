@@ -19,8 +19,8 @@ class WeightSink {
     dense,       // multiplied for every token
     heads,       // likewise, within attention: one matrix for each head
     transposed,  // like `heads`, but each matrix is to be transposed first
-    router,      // like `dense`, but never rounded, as near ties decide which experts run
-    table,       // rows are looked up
+    router,  // like `dense`, but never rounded: routers, with their near ties, and a vision tower
+    table,   // rows are looked up
   };
 
   virtual ~WeightSink() = default;

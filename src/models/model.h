@@ -35,7 +35,8 @@ class Itinerary {
   virtual Ops& enter(int layer, Carried& carried) = 0;
 };
 
-// Input rows of a step that are projected from a vision tower's features. Their tokens are negative.
+// Input rows of a step that are projected from a vision tower's features. Their tokens are
+// negative.
 struct ProjectedRows {
   Tensor features;
   Affine projection;

@@ -104,17 +104,9 @@ def flat(model, dtype=BF16, quantized=True, **options):
 
 
 def kimi_k25(model):
-    """The text model nested beside a vision tower, of which a few tensors stand for all."""
+    """The text model nested as in Kimi-K2.5. vision.py adds the tower."""
     folder = flat(model, shards=4, tiktoken=True)
     folder.tensors = {f"language_model.{name}": array for name, array in folder.tensors.items()}
-    vision = {
-        "vision_tower.patch_embed.proj.weight": (8, 3, 14, 14),
-        "vision_tower.patch_embed.pos_emb.weight": (4, 4, 8),
-        "vision_tower.encoder.blocks.0.wqkv.weight": (24, 8),
-        "vision_tower.encoder.blocks.0.wqkv.bias": (24,),
-        "mm_projector.proj.2.weight": (model.hidden, 32),
-    }
-    folder.tensors |= {name: np.ones(shape, BF16) for name, shape in vision.items()}
     folder.config = {
         "architectures": ["KimiK25ForConditionalGeneration"],
         "model_type": "kimi_k25",
@@ -122,7 +114,6 @@ def kimi_k25(model):
         "eos_token_id": folder.vocabulary.eos,
         "text_config": folder.config | {"top_k": 50, "max_length": 20},
         "tie_word_embeddings": False,
-        "vision_config": {"patch_size": 14, "vt_hidden_size": 8, "vt_num_hidden_layers": 1},
     }
     return folder
 
@@ -210,8 +201,6 @@ def kimi_k25_resaved(model):
         re.sub(r"^model\.", "model.language_model.", name): array
         for name, array in folder.tensors.items()
     }
-    folder.tensors["model.vision_tower.final_layernorm.weight"] = np.ones(8, np.float16)
-    folder.tensors["model.mm_projector.pre_norm.weight"] = np.ones(8, np.float16)
     folder.config = {
         "architectures": ["Kimi_K25ForConditionalGeneration"],
         "model_type": "kimi_k25",

@@ -38,7 +38,8 @@ uint64_t TowerPass::memory_bytes(const TowerSettings& settings, int64_t patches)
   const int64_t kept = 5 * width + settings.head_dim();
   const int64_t packed_keys_and_values = 2 * width;
   // A back end may keep a second copy of a product's inputs.
-  const int64_t band = 2 * (width + std::max<int64_t>(settings.inner_width, settings.patch_values()));
+  const int64_t band =
+      2 * (width + std::max<int64_t>(settings.inner_width, settings.patch_values()));
   return sizeof(float) *
          (patches * (kept + packed_keys_and_values) + std::min(patches, kMostBandRows) * band);
 }
@@ -48,7 +49,8 @@ void TowerPass::plan(double piece_multiply_adds) {
   const auto add = [&](Stage stage, int layer, int64_t count, double each, int64_t most) {
     const auto affordable = static_cast<int64_t>(piece_multiply_adds / each);
     int64_t first = 0;
-    for (int64_t left = ceil_div(count, std::clamp<int64_t>(affordable, 1, most)); left > 0; --left) {
+    for (int64_t left = ceil_div(count, std::clamp<int64_t>(affordable, 1, most)); left > 0;
+         --left) {
       const int64_t size = ceil_div(count - first, left);
       pieces_.push_back({stage, layer, first, size, each * static_cast<double>(size)});
       total_ += pieces_.back().multiply_adds;
@@ -135,7 +137,8 @@ void TowerPass::merge(int64_t first, int64_t count) {
   Tensor pooled = x_.row_range(first * each, count * each);
   if (patches_.most_frames() > 1) {
     const Taps taps = patches_.frame_mean_taps(first, count);
-    pooled = ops_.blend(x_, ops_.input(taps.rows, taps.count), ops_.input(taps.weights, taps.count));
+    pooled =
+        ops_.blend(x_, ops_.input(taps.rows, taps.count), ops_.input(taps.weights, taps.count));
   }
   ops_.layer_norm_in_place(pooled, tower_.projector_norm);
   const Tensor joined = {pooled.address, count, features_.cols, features_.cols};

@@ -58,9 +58,9 @@ void expect_moonvit(const Config& config) {
   config.expect({"", "clip.projector_type"}, "kimik25");
   config.expect_flag({"", "clip.use_gelu"}, true);
   constexpr std::pair<const char*, const char*> kOnlyChoices[] = {
-      {"pos_emb_type", "divided_fixed"},    {"video_attn_type", "spatial_temporal"},
-      {"merge_type", "sd2_tpool"},          {"mm_projector_type", "patchmerger"},
-      {"projector_hidden_act", "gelu"},     {"hidden_act", "gelu_pytorch_tanh"},
+      {"pos_emb_type", "divided_fixed"},     {"video_attn_type", "spatial_temporal"},
+      {"merge_type", "sd2_tpool"},           {"mm_projector_type", "patchmerger"},
+      {"projector_hidden_act", "gelu"},      {"hidden_act", "gelu_pytorch_tanh"},
       {"rope_parameters.rope_type", "axial"}};
   for (const auto& [key, value] : kOnlyChoices) config.expect(vision / Name{key, ""}, value);
 }
@@ -117,9 +117,10 @@ void read_processor(const Checkpoint& source, WeightSink& sink, TowerSettings& t
       settings = settings.section("media_proc_cfg");
     }
   } else {
-    sink.warn(fmt::format("{} has no preprocessor_config.json, so pictures are prepared as for "
-                          "Kimi-K2.5.",
-                          source.location()));
+    sink.warn(
+        fmt::format("{} has no preprocessor_config.json, so pictures are prepared as for "
+                    "Kimi-K2.5.",
+                    source.location()));
   }
   read_pixel_scaling(settings, tower);
 

@@ -141,6 +141,7 @@ std::unique_ptr<const Tower> load_tower(const Checkpoint& checkpoint, const std:
     return nullptr;
   }
 
+  sink.begin_layer(-1);
   auto tower = std::make_unique<Tower>();
   if (!mmproj.empty()) tower->mmproj = open_mmproj(mmproj);
   const Checkpoint& source = tower->mmproj ? *tower->mmproj : checkpoint;
