@@ -26,7 +26,6 @@
   inline name##2 make_##name##2(T x, T y) { return {x, y}; }     \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 SYNOD_VECTORS(float, float)
-SYNOD_VECTORS(int, int32_t)
 SYNOD_VECTORS(uint, uint32_t)
 #undef SYNOD_VECTORS
 

@@ -5,6 +5,8 @@
 
 #include "builtins.h"
 
+#define CUDART_VERSION 13000
+
 enum cudaError_t {
   cudaSuccess,
   cudaErrorInvalidValue,
@@ -12,6 +14,7 @@ enum cudaError_t {
   cudaErrorInsufficientDriver,
   cudaErrorNoDevice,
   cudaErrorNotReady,
+  cudaErrorHostMemoryAlreadyRegistered,
 };
 enum cudaDeviceAttr { cudaDevAttrMultiProcessorCount, cudaDevAttrMaxSharedMemoryPerBlockOptin };
 enum cudaFuncAttribute {
@@ -40,11 +43,9 @@ using cudaGraphExec_t = struct ShimGraph*;
 
 struct cudaDeviceProp {
   char name[256];
-  struct {
-    char bytes[16];
-  } uuid;
   size_t totalGlobalMem;
   int major, minor;
+  int pciDomainID, pciBusID, pciDeviceID;
 };
 
 struct cudaFuncAttributes {
@@ -73,10 +74,12 @@ cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaSetDevice(int device);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int device);
+cudaError_t cudaDeviceSynchronize();
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total);
 
 // New memory holds NaNs, and a page that faults follows it.
 cudaError_t cudaMalloc(void** address, size_t bytes);
+cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream);
 cudaError_t cudaFree(void* address);
 cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned flags);
 cudaError_t cudaFreeHost(void* address);
