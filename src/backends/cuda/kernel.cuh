@@ -41,14 +41,16 @@ __global__ void __launch_bounds__(Kernel::kThreads, kBlocksOf<Kernel>)
   kernel();
 }
 
-// What the runtime launches. Compiled for a CPU, it is a function of the arguments' address.
+// What the runtime launches. Compiled for a CPU, that is the tests' stand-in for it.
 template <class Kernel>
 const void* entry_of() {
 #ifdef __CUDACC__
   return reinterpret_cast<const void*>(run_kernel<Kernel>);
 #else
-  return reinterpret_cast<const void*>(
-      +[](const void* arguments) { run_kernel(*static_cast<const Kernel*>(arguments)); });
+  static constexpr shim::Kernel kStandIn = {
+      [](const void* arguments) { run_kernel(*static_cast<const Kernel*>(arguments)); },
+      sizeof(Kernel)};
+  return &kStandIn;
 #endif
 }
 
