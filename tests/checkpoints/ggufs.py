@@ -10,7 +10,7 @@ from gguf import GGMLQuantizationType as Type
 
 from . import encode
 from .folders import fuse_gate_up, stack_experts
-from .vocabulary import CHAT_TEMPLATE, SPECIALS, Vocabulary
+from .vocabulary import Vocabulary
 
 ARCHITECTURES = {
     "kimi_k2": gguf.MODEL_ARCH.DEEPSEEK2,
@@ -96,13 +96,13 @@ def add_tokenizer(writer, vocabulary):
     kinds = [gguf.TokenType.NORMAL] * len(vocabulary.ordinary)
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("gpt-2")
-    writer.add_token_list(vocabulary.ordinary + SPECIALS)
-    writer.add_token_types(kinds + [gguf.TokenType.CONTROL] * len(SPECIALS))
+    writer.add_token_list(vocabulary.ordinary + list(vocabulary.specials.values()))
+    writer.add_token_types(kinds + [gguf.TokenType.CONTROL] * len(vocabulary.specials))
     writer.add_token_merges(vocabulary.merges)
     writer.add_bos_token_id(vocabulary.bos)
     writer.add_eos_token_id(vocabulary.eos)
     writer.add_add_bos_token(False)
-    writer.add_chat_template(CHAT_TEMPLATE)
+    writer.add_chat_template(vocabulary.template)
 
 
 def metadata(config, flavour):

@@ -1,6 +1,7 @@
 """Records what transformers computes for the tiny models and for SmolLM2. Needs PyTorch.
 
-Run `python -m checkpoints.make_fixtures [NAME...]` in `tests/`. NAME is a model or "smollm".
+Run `python -m checkpoints.make_fixtures [NAME...]` in `tests/`. NAME is a model, "smollm" or
+"vision".
 """
 
 import hashlib
@@ -14,7 +15,7 @@ import numpy as np
 import torch
 import transformers
 
-from . import FIXTURES, folders, models, weights
+from . import FIXTURES, folders, models, vision_oracle, weights
 
 POSITIONS = 150  # crosses two edges of the cache's 64-row pages
 ALSO_ROUNDED = ["kimi-odd", "deepseek"]
@@ -87,9 +88,11 @@ def record_smollm():
 
 def main():
     transformers.logging.disable_progress_bar()
-    for name in sys.argv[1:] or [*models.MODELS, "smollm"]:
+    for name in sys.argv[1:] or [*models.MODELS, "smollm", "vision"]:
         if name == "smollm":
             record_smollm()
+        elif name == "vision":
+            vision_oracle.record()
         else:
             record_model(name)
         print(f"{name}: recorded with transformers {transformers.__version__}")

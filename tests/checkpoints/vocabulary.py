@@ -24,13 +24,14 @@ def byte_alphabet():
 
 
 class Vocabulary:
-    def __init__(self, size):
+    def __init__(self, size, more_specials=(), template=CHAT_TEMPLATE):
+        specials, self.template = [*more_specials, *SPECIALS], template
         letters = itertools.product("tahes", "henrst")
-        self.pairs = list(itertools.islice(letters, size - 256 - len(SPECIALS)))
+        self.pairs = list(itertools.islice(letters, size - 256 - len(specials)))
         self.merges = [" ".join(pair) for pair in self.pairs]
         self.ordinary = byte_alphabet() + ["".join(pair) for pair in self.pairs]
-        self.specials = dict(enumerate(SPECIALS, len(self.ordinary)))
-        self.bos, _, self.eos = self.specials
+        self.specials = dict(enumerate(specials, len(self.ordinary)))
+        *_, self.bos, _, self.eos = self.specials
         assert self.eos == size - 1
 
     def files(self, tiktoken):
@@ -46,7 +47,7 @@ class Vocabulary:
             "tokenizer_class": "TikTokenTokenizer" if tiktoken else "PreTrainedTokenizerFast",
         }
         files = {
-            "chat_template.jinja": CHAT_TEMPLATE,
+            "chat_template.jinja": self.template,
             "generation_config.json": json.dumps({"eos_token_id": self.eos}),
             "tokenizer_config.json": json.dumps(config),
         }
