@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backends/cpu/attention.h"
+#include "backends/cpu/encoder/encoder.h"
 #include "backends/cpu/limits.h"
 #include "ops/reference.h"
 
@@ -39,11 +40,11 @@ class CpuBackend : public HostBackend {
   void run(const op::LatentAttention& op) { attention_.run(op); }
   void run(const op::Embed& op) { run_plainly(op, op.out); }
   void run(const op::Gather& op) { run_plainly(op, op.out); }
-  void run(const op::Blend& op) { run_plainly(op, op.out); }
+  void run(const op::Blend& op) { encoder_.run(op); }
   void run(const op::Add& op) { run_plainly(op, op.out); }
-  void run(const op::LayerNorm& op) { run_plainly(op, op.out); }
+  void run(const op::LayerNorm& op) { encoder_.run(op); }
   void run(const op::PlacedExperts& op) { ReferenceBackend().enqueue(op); }
-  void run(const op::PackedAttention& op) { ReferenceBackend().enqueue(op); }
+  void run(const op::PackedAttention& op) { encoder_.run(op); }
   void run(const op::RopeAngles& op) { run_plainly(op, op.out); }
   void run(const op::Rope& op) { run_plainly(op, op.x); }
 
@@ -76,6 +77,7 @@ class CpuBackend : public HostBackend {
   const InstructionSet& isa_;
   Products products_;
   Attention attention_;
+  Encoder encoder_{pool_, isa_};
   PageMemory route_scratch_;
 };
 

@@ -1,0 +1,58 @@
+// The floating-point kernels of encoders, such as a vision tower, for each instruction set.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include "backends/cpu/kernels.h"
+
+namespace synod::cpu {
+
+// One head's attention, for some queries over all the keys of their run.
+//
+// Keys and values are packed in blocks of kBlockKeys. With D the head's size rounded up to kStrip,
+// a block of keys is [kBlockKeys / kStrip, D, kStrip] and one of values [D / kStrip, kBlockKeys,
+// kStrip]: each product then reads its strip from first number to last. Gaps hold zeros.
+struct RunAttentionTask {
+  static constexpr int kStrip = 6;
+  static constexpr int kBlockKeys = 16 * kStrip;
+  static constexpr int kMostQueries = 192;
+  static constexpr int kWidestPanel = 64;  // of queries, over all instruction sets
+
+  static int64_t padded(int head_dim) { return round_up(head_dim, kStrip); }
+  static int64_t block_floats(int head_dim) { return kBlockKeys * padded(head_dim); }
+  static int64_t scratch_floats(int head_dim) {
+    return kMostQueries * (2 * padded(head_dim) + 2) + int64_t{kBlockKeys} * kWidestPanel;
+  }
+
+  int head_dim;
+  float scale;
+  int queries;
+  const float* q;
+  int64_t q_stride;
+  float* out;
+  int64_t out_stride;
+  int64_t keys;
+  const float* packed_keys;
+  const float* packed_values;
+  float* scratch;
+};
+
+struct EncoderKernels {
+  std::string_view name;
+  // In place.
+  void (*gelu)(float* x, int64_t count);
+  void (*gelu_tanh)(float* x, int64_t count);
+  // One row of op::LayerNorm. `out` may be `x`.
+  void (*layer_norm)(float* out, const float* x, const float* weight, const float* bias, float eps,
+                     int64_t count);
+  void (*attend)(const RunAttentionTask& task);
+};
+
+// The ones that this processor runs, best first.
+std::span<const EncoderKernels> encoder_kernel_sets();
+
+// Those of the same name as `isa`, or else the best: some sets differ only in their integers.
+const EncoderKernels& encoder_kernels(const InstructionSet& isa);
+
+}  // namespace synod::cpu
