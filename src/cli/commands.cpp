@@ -9,7 +9,8 @@ namespace synod {
 namespace {
 
 const std::vector<Group> kServeGroups = {Group::server,   Group::served_model, Group::chat_template,
-                                         Group::sampling, Group::engine,       Group::common};
+                                         Group::sampling, Group::picture_size, Group::engine,
+                                         Group::common};
 
 const std::vector<Command> kCommands = {
     {"run",
@@ -19,7 +20,8 @@ const std::vector<Command> kCommands = {
      "anew. Alt-Enter, or a backslash before "
      "Enter, starts another line, and pasted text keeps its lines. A prompt longer than the "
      "context is an error; a reply that fills the context ends with a warning.",
-     {Group::prompt, Group::chat_template, Group::sampling, Group::engine, Group::common},
+     {Group::prompt, Group::picture_files, Group::picture_size, Group::chat_template,
+      Group::sampling, Group::engine, Group::common},
      run_command},
     {"serve", "Serve a model over HTTP",
      "Speaks OpenAI's and Anthropic's APIs and llama-server's routes, and has a chat page at /. It "
@@ -67,8 +69,9 @@ const std::vector<Command> kCommands = {
      tokenize_command},
     {"debug logits",
      "Write the logits of every position",
-     "Runs the tokens through the normal path, and writes F32 [positions, vocabulary] for NumPy.",
-     {Group::debug_logits, Group::engine, Group::common},
+     "Runs the tokens through the normal path, and writes F32 [positions, vocabulary] for NumPy. "
+     "Each media pad token becomes the rows of the next image, or of the next chunk of a video.",
+     {Group::debug_logits, Group::picture_files, Group::picture_size, Group::engine, Group::common},
      debug_logits_command},
     {"debug render",
      "Print the prompt for a chat request",

@@ -137,6 +137,15 @@ void set_reasoning_format(Options& options, Text text) {
   }
 }
 
+template <media::Kind Kind>
+void add_picture(Options& options, Text text) {
+  options.pictures.emplace_back(Kind, text);
+}
+
+void set_image_tokens(Options& options, Text text) {
+  options.media.clip_tokens = std::max<int64_t>(0, parse_integer(text, -1));
+}
+
 // For an option that says where other settings are.
 void read_by_configure(Options& /*options*/, Text /*text*/) {}
 
@@ -191,6 +200,29 @@ const std::vector<Option> kOptions = {
     {Group::engine, {"-ub", "--ubatch-size"}, "N",
      "The same. When both are given, the smaller counts.",
      set_positive<&Options::micro_batch_rows>, {.variable = "LLAMA_ARG_UBATCH", .usual = "auto"}},
+    {Group::engine, {"-mm", "--mmproj"}, "FILE",
+     "The vision tower of a GGUF model. Default: the one in its repository on Hugging Face, if any.",
+     [](Options& options, Text text) { options.engine.mmproj = text; },
+     {.variable = "LLAMA_ARG_MMPROJ", .usual = "auto"}},
+    {Group::engine, {"--mmproj-auto"}, "",
+     "Load the model's vision tower, as is the default.",
+     [](Options& options, Text text) { options.engine.vision = parse_switch(text); },
+     {.variable = "LLAMA_ARG_MMPROJ_AUTO", .usual = "true"}},
+    {Group::engine, {"--no-mmproj", "--no-mmproj-auto"}, "",
+     "Load no vision tower, and read only text.",
+     [](Options& options, Text text) { options.engine.vision = !parse_switch(text); },
+     {.variable = "LLAMA_ARG_NO_MMPROJ"}},
+
+    {Group::picture_files, {"--image"}, "FILE",
+     "A PNG, JPEG, WebP, GIF or BMP image, which goes before the text. May be repeated.",
+     add_picture<media::Kind::image>, {.repeats = true}},
+    {Group::picture_files, {"--video"}, "FILE",
+     "The same for a video. It needs FFmpeg.",
+     add_picture<media::Kind::video>, {.repeats = true}},
+    {Group::picture_size, {"--image-max-tokens"}, "N",
+     "Shrink each image, and each chunk of a video, to at most N tokens. Default, or -1: the "
+     "model's own limit.",
+     set_image_tokens, {.variable = "LLAMA_ARG_IMAGE_MAX_TOKENS", .usual = "the model's"}},
 
     {Group::json, {"--json"}, "",
      "Print JSON.",
@@ -296,6 +328,14 @@ const std::vector<Option> kOptions = {
      "A web site whose pages may use the server, or several between commas. May be repeated.",
      [](Options& options, Text text) { add_names(options.server.allowed_origins, text); },
      {.repeats = true, .variable = "LLAMA_ARG_CORS_ORIGINS", .usual = "none"}},
+    {Group::server, {"--media-path"}, "FOLDER",
+     "A folder whose images and videos requests may name by file:// URLs. Default: none.",
+     [](Options& options, Text text) { options.media.sources.folder = text; }, {.usual = "none"}},
+    {Group::server, {"--allow-media-host"}, "NAME",
+     "A host from which requests may have images and videos fetched, or several between commas. * is "
+     "any on the open internet. May be repeated. Default: none.",
+     [](Options& options, Text text) { add_names(options.media.sources.hosts, text); },
+     {.repeats = true, .usual = "none"}},
     {Group::server, {"--max-connections"}, "N",
      "The most open connections. Default: 512.",
      [](Options& options, Text text) { options.server.most_connections = parse_integer(text, 1); },

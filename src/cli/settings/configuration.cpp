@@ -33,9 +33,9 @@ bool gives_model(const Setting& setting) {
   return has_key(setting, "model") || has_key(setting, "hf-repo");
 }
 
-// A name cannot be shared, so these go to the default model alone unless a section has them.
+// These cannot be shared, so they go to the default model alone unless a section has them.
 bool is_personal(const Setting& setting) {
-  return gives_model(setting) || has_key(setting, "alias");
+  return gives_model(setting) || has_key(setting, "alias") || has_key(setting, "mmproj");
 }
 
 template <class Test>
@@ -191,7 +191,7 @@ class Configuration {
     SettingList settings = layers(&section);
     std::erase_if(settings, is_personal);
     for (const Setting& setting : section.settings) {
-      if (has_key(setting, "alias")) settings.push_back(setting);
+      if (is_personal(setting) && !gives_model(setting)) settings.push_back(setting);
       if (setting.option != nullptr && setting.option->group == Group::server) {
         log::warning(
             "{} is ignored: it is for the whole server, and [{}] is not the default model.",

@@ -41,7 +41,7 @@ constexpr Family kFamilies[] = {
      "--jinja --no-jinja, --metrics $ENDPOINT_METRICS, --slots $ENDPOINT_SLOTS, --tags N,"
      "--sse-ping-interval N, --models-max N, --models-autoload, --stop-timeout N, --perf --no-perf,"
      "--cors-methods N, --cors-headers N, --cors-credentials --no-cors-credentials,"
-     "--prefill-assistant, -e --escape --no-escape, --no-mmproj --no-mmproj-auto,"
+     "--prefill-assistant, -e --escape --no-escape,"
      "--no-ui-mcp-proxy --no-webui-mcp-proxy, -no-ag --no-agent, --log-colors ?,"
      "--log-prefix --no-log-prefix, --log-timestamps --no-log-timestamps,"
      "--reasoning-preserve --no-reasoning-preserve"},
@@ -117,10 +117,10 @@ constexpr Family kFamilies[] = {
      "--spec-autotune, --spec-stage N, --suffix-pattern-len N, --suffix-max-depth N,"
      "--suffix-corpus N, -mtp --multi-token-prediction -no-mtp --no-multi-token-prediction,"
      "-mtprot --mtp-requantize-output-tensor N, -draft --draft-params N"},
-    {Verdict::lacking, "vision",
-     "-mm --mmproj N, -mmu --mmproj-url N, --mmproj-auto, --mmproj-offload --no-mmproj-offload,"
-     "--image-min-tokens N, --image-max-tokens N, --mtmd-batch-max-tokens N, --media-path N,"
-     "-tm --threads-mtmd N, --mtmd-kq-type N"},
+    {Verdict::not_needed, "",
+     "--mmproj-offload, --mtmd-batch-max-tokens N, -tm --threads-mtmd N, --mtmd-kq-type N"},
+    {Verdict::lacking, "these settings of vision",
+     "-mmu --mmproj-url N, --no-mmproj-offload, --image-min-tokens N =-1"},
     {Verdict::lacking, "speech",
      "-mv --model-vocoder N, -hfv -hfrv --hf-repo-v N, -hffv --hf-file-v N, --tts-use-guide-tokens"},
     {Verdict::lacking, "embeddings and reranking",
