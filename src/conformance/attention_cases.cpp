@@ -199,31 +199,31 @@ void add_paged_cases(std::vector<Case>& cases) {
   const auto add = [&](std::string_view name, const char* kind, Extent extent, const Layer& layer,
                        const std::vector<Sequence>& sequences, int steps = 1) {
     const Spacing spacing = layer.shape.key_dim % 8 == 0 ? Spacing::aligned : Spacing::ragged;
-    cases.push_back({fmt::format("{}attention/{}/{}", layer.shape.latent ? "latent-" : "", name, kind),
-                     extent, [=](Trial& trial) {
-                       trial.set_spacing(spacing);
-                       paged(trial, layer, sequences, steps);
-                     }});
+    cases.push_back(
+        {fmt::format("{}attention/{}/{}", layer.shape.latent ? "latent-" : "", name, kind), extent,
+         [=](Trial& trial) {
+           trial.set_spacing(spacing);
+           paged(trial, layer, sequences, steps);
+         }});
   };
   const Layer grouped = {{2, 128, 128}, 12};
   const Layer latent = {{1, 576, 512, true}, 3, 128, 128};
   const Layer odd = {{3, 30, 30}, 3};
   const Layer odd_latent = {{1, 46, 40, true}, 17, 20, 70, &quant::kF32};
-  const std::pair<const char*, Layer> layers[] = {
-      {"128", grouped},
-      {"512", latent},
-      {"64", {{1, 64, 64}, 20}},
-      {"30", odd},
-      {"72-48", {{2, 72, 48}, 6}},
-      {"256", {{1, 256, 256}, 2}},
-      {"40", odd_latent},
-      {"128-q8_0", with_cache(grouped, q8_0, q8_0)},
-      {"128-q4_0", with_cache(grouped, q4_0, q4_0)},
-      {"30-q8_0-q4_0", with_cache(odd, q8_0, q4_0)},
-      {"30-q4_0-f16", with_cache(odd, q4_0, f16)},
-      {"512-q8_0", with_cache(latent, q8_0, q8_0)},
-      {"512-q4_0", with_cache(latent, q4_0, q4_0)},
-      {"40-q4_0", with_cache(odd_latent, q4_0, q4_0)}};
+  const std::pair<const char*, Layer> layers[] = {{"128", grouped},
+                                                  {"512", latent},
+                                                  {"64", {{1, 64, 64}, 20}},
+                                                  {"30", odd},
+                                                  {"72-48", {{2, 72, 48}, 6}},
+                                                  {"256", {{1, 256, 256}, 2}},
+                                                  {"40", odd_latent},
+                                                  {"128-q8_0", with_cache(grouped, q8_0, q8_0)},
+                                                  {"128-q4_0", with_cache(grouped, q4_0, q4_0)},
+                                                  {"30-q8_0-q4_0", with_cache(odd, q8_0, q4_0)},
+                                                  {"30-q4_0-f16", with_cache(odd, q4_0, f16)},
+                                                  {"512-q8_0", with_cache(latent, q8_0, q8_0)},
+                                                  {"512-q4_0", with_cache(latent, q4_0, q4_0)},
+                                                  {"40-q4_0", with_cache(odd_latent, q4_0, q4_0)}};
   for (const auto& [name, layer] : layers) {
     const bool main = &layer == &layers[0].second || &layer == &layers[1].second;
     const Extent first = main ? Extent::brief : Extent::usual;
@@ -253,16 +253,18 @@ void add_paged_cases(std::vector<Case>& cases) {
 
 void add_attention_cases(std::vector<Case>& cases) {
   add_paged_cases(cases);
-  cases.push_back({"packed-attention/72", Extent::brief,
-                   [](Trial& trial) { packed(trial, 2, 2, 72, {150, 1, 24, 64}); }});
+  cases.push_back({"packed-attention/72", Extent::brief, [](Trial& trial) {
+                     packed(trial, 2, 2, 72, {150, 1, 24, 64});
+                   }});
   cases.push_back({"packed-attention/grouped", Extent::usual, [](Trial& trial) {
                      trial.set_spacing(Spacing::ragged);
                      packed(trial, 6, 2, 18, {4, 70});
                      packed(trial, 2, 1, 128, {8});
                      packed(trial, 3, 3, 64, {130});
                    }});
-  cases.push_back({"packed-attention/large", Extent::large,
-                   [](Trial& trial) { packed(trial, 16, 16, 72, {600, 100}); }});
+  cases.push_back({"packed-attention/large", Extent::large, [](Trial& trial) {
+                     packed(trial, 16, 16, 72, {600, 100});
+                   }});
 }
 
 }  // namespace synod::conformance

@@ -228,13 +228,13 @@ void add_format_cases(std::vector<Case>& cases, const Format& format) {
   }
   cases.push_back({fmt::format("linear-extremes/{}", format.name), Extent::usual,
                    [&format](Trial& trial) { extremes(trial, format); }});
-  cases.push_back({fmt::format("linear-large/{}", format.name), Extent::large,
-                   [&format](Trial& trial) {
-                     const Weight weight = trial.weight(format, 2112, 7168);
-                     for (const int64_t rows : {1, 4}) linear(trial, weight, rows);
-                     linear(trial, trial.weight(format, 20000, 256), 2);
-                     linear(trial, trial.weight(format, 520, 512), 300);
-                   }});
+  cases.push_back(
+      {fmt::format("linear-large/{}", format.name), Extent::large, [&format](Trial& trial) {
+         const Weight weight = trial.weight(format, 2112, 7168);
+         for (const int64_t rows : {1, 4}) linear(trial, weight, rows);
+         linear(trial, trial.weight(format, 20000, 256), 2);
+         linear(trial, trial.weight(format, 520, 512), 300);
+       }});
 }
 
 }  // namespace

@@ -85,7 +85,8 @@ Tensor Trial::random(int64_t rows, int64_t cols, float deviation) {
 }
 
 Indices Trial::indices(std::span<const int32_t> values, int64_t cols) {
-  const Indices x = {backend_->allocate(values.size_bytes()), std::ssize(values) / cols, cols, cols};
+  const Indices x = {backend_->allocate(values.size_bytes()), std::ssize(values) / cols, cols,
+                     cols};
   write(x, values);
   return x;
 }

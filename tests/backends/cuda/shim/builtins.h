@@ -20,10 +20,14 @@
 #define __align__(bytes) alignas(bytes)
 
 // Kernels are compiled with the sanitizer's alignment check, which holds them to these.
-#define SYNOD_VECTORS(name, T)                                   \
-  struct alignas(2 * sizeof(T)) name##2 { T x, y; };             \
-  struct alignas(4 * sizeof(T)) name##4 { T x, y, z, w; };       \
-  inline name##2 make_##name##2(T x, T y) { return {x, y}; }     \
+#define SYNOD_VECTORS(name, T)                               \
+  struct alignas(2 * sizeof(T)) name##2 {                    \
+    T x, y;                                                  \
+  };                                                         \
+  struct alignas(4 * sizeof(T)) name##4 {                    \
+    T x, y, z, w;                                            \
+  };                                                         \
+  inline name##2 make_##name##2(T x, T y) { return {x, y}; } \
   inline name##4 make_##name##4(T x, T y, T z, T w) { return {x, y, z, w}; }
 SYNOD_VECTORS(float, float)
 SYNOD_VECTORS(uint, uint32_t)
@@ -122,6 +126,11 @@ T __reduce_add_sync(uint32_t mask, T value) {
 template <class T>
 T atomicAdd(T* address, std::type_identity_t<T> value) {
   return synod::shim::exchange(address, *address + value);
+}
+
+template <class T>
+T atomicOr(T* address, std::type_identity_t<T> value) {
+  return synod::shim::exchange(address, *address | value);
 }
 
 template <class T>

@@ -117,7 +117,8 @@ bool try_to_execute(Warp& warp, int waiter) {
   for (int i = 0; i < kLanes; ++i) {
     if (!(lanes >> i & 1)) continue;
     if (warp.masks[i] != warp.masks[waiter]) return false;
-    if (warp.instructions[i] != warp.instructions[waiter]) fail("lanes meet at unlike instructions");
+    if (warp.instructions[i] != warp.instructions[waiter])
+      fail("lanes meet at unlike instructions");
     operands[i] = warp.operands[i];
   }
   warp.instructions[waiter](operands.data());

@@ -53,7 +53,8 @@ void multiply(void* const* operands) {
     const int g = lane / 4;
     for (int half = 0; half < 2; ++half) {
       const int k = lane % 4 * 2 + half;
-      for (int i = 0; i < 4; ++i) a[g + i % 2 * 8][k + i / 2 * 8] = widen(product.a[i] >> 16 * half);
+      for (int i = 0; i < 4; ++i)
+        a[g + i % 2 * 8][k + i / 2 * 8] = widen(product.a[i] >> 16 * half);
       for (int i = 0; i < 2; ++i) b[k + i * 8][g / 4][g % 4] = widen(product.b[i] >> 16 * half);
     }
   }
@@ -133,7 +134,8 @@ uint32_t shim::lanes_with(uint32_t mask, uint64_t value, uint64_t wanted) {
             continue;
           }
           for (int j = 0; j < kLanes; ++j) {
-            if (operands[j] && operand<Exchange>(operands, j).value == to->key) to->result |= 1U << j;
+            if (operands[j] && operand<Exchange>(operands, j).value == to->key)
+              to->result |= 1U << j;
           }
           last = to;
         }
