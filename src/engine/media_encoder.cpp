@@ -59,7 +59,7 @@ double MediaEncoder::progress(const media::Clip& clip) const {
   return pass_ && underway_.front().start_of(clip) ? pass_->progress() : 0;
 }
 
-void MediaEncoder::encode(std::span<const MediaSpan> wanted, double seconds) {
+bool MediaEncoder::encode(std::span<const MediaSpan> wanted, double seconds) {
   PackedPatches::Clips clips;
   int64_t tokens = 0;
   for (const MediaSpan& span : wanted) {
@@ -70,6 +70,7 @@ void MediaEncoder::encode(std::span<const MediaSpan> wanted, double seconds) {
   }
   run(clips, Clock::now() + std::chrono::duration_cast<Clock::duration>(
                                 std::chrono::duration<double>(seconds)));
+  return std::ranges::all_of(clips, [&](const auto& clip) { return find(*clip) != nullptr; });
 }
 
 void MediaEncoder::run(const PackedPatches::Clips& wanted,

@@ -38,8 +38,9 @@ class MediaEncoder {
   int64_t encoded_clips() const { return encoded_clips_; }
 
   // Works on those of the spans that are not ready, in order, for about `seconds`. It takes on only
-  // as many as it can keep. Work that nobody asks for any more is dropped for other work.
-  void encode(std::span<const MediaSpan> wanted, double seconds);
+  // as many as it can keep. Work that nobody asks for any more is dropped for other work. True
+  // once all that it took on are ready.
+  bool encode(std::span<const MediaSpan> wanted, double seconds);
 
   // A step calls these in order. `add` takes the tokens of a sequence from `position` on, which are
   // the step's rows from `row` on, and makes those under the spans negative.

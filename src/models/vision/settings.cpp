@@ -174,15 +174,15 @@ std::optional<int64_t> find_pad_token(const Checkpoint& checkpoint) {
 
 }  // namespace
 
-TowerSettings read_tower_settings(const Checkpoint& source, TowerLayout layout,
-                                  const ModelInfo& text, WeightSink& sink) {
+TowerSettings read_tower_settings(const Checkpoint& source, TowerLayout layout, int64_t text_width,
+                                  WeightSink& sink) {
   const Config config(source.metadata(), source.container());
   expect_moonvit(config);
   const Name output = {"vision_config.text_hidden_size", "clip.vision.projection_dim"};
-  if (config.has(output) && config.size(output) != text.hidden) {
+  if (config.has(output) && config.size(output) != text_width) {
     config.reject(output, fmt::format("the text model's rows are {} wide. The tower belongs to "
                                       "another model",
-                                      text.hidden));
+                                      text_width));
   }
 
   TowerSettings tower = {.layout = layout};

@@ -125,35 +125,46 @@ std::shared_ptr<const Checkpoint> open_mmproj(const std::string& path) {
   return file;
 }
 
+std::unique_ptr<Tower> load(const Checkpoint& source, TowerLayout layout, int64_t text_width,
+                            WeightSink& sink) {
+  auto tower = std::make_unique<Tower>();
+  tower->settings = read_tower_settings(source, layout, text_width, sink);
+  sink.begin_layer(-1);
+  TowerLoader(source, tower->settings, sink).load(*tower, text_width);
+  return tower;
+}
+
 }  // namespace
+
+std::unique_ptr<Tower> load_mmproj(const std::string& path, int64_t text_width, WeightSink& sink) {
+  const auto file = open_mmproj(path);
+  auto tower = load(*file, TowerLayout::gguf, text_width, sink);
+  tower->mmproj = file;
+  return tower;
+}
 
 std::unique_ptr<const Tower> load_tower(const Checkpoint& checkpoint, const std::string& mmproj,
                                         const ModelInfo& text, WeightSink& sink) {
-  const std::optional<TowerLayout> layout =
-      mmproj.empty() ? find_layout(checkpoint) : TowerLayout::gguf;
-  if (!layout) {
-    if (checkpoint.metadata().has("vision_config")) {
-      sink.warn(fmt::format(
-          "{} describes a vision tower, but the checkpoint has none of its tensors. The model "
-          "reads only text.",
-          checkpoint.metadata().origin()));
-    }
-    return nullptr;
-  }
-
-  sink.begin_layer(-1);
-  auto tower = std::make_unique<Tower>();
-  if (!mmproj.empty()) tower->mmproj = open_mmproj(mmproj);
-  const Checkpoint& source = tower->mmproj ? *tower->mmproj : checkpoint;
-  try {
-    tower->settings = read_tower_settings(source, *layout, text, sink);
-    TowerLoader(source, tower->settings, sink).load(*tower, text.hidden);
+  const auto with_token = [&](std::unique_ptr<Tower> tower) {
     tower->media_token = find_media_token(checkpoint, text);
-  } catch (const ModelError& error) {
-    if (tower->mmproj) throw;
-    throw ModelError("{} With --no-mmproj the model runs without its vision tower.", error.what());
+    return tower;
+  };
+  if (!mmproj.empty()) return with_token(load_mmproj(mmproj, text.hidden, sink));
+  if (const std::optional<TowerLayout> layout = find_layout(checkpoint)) {
+    try {
+      return with_token(load(checkpoint, *layout, text.hidden, sink));
+    } catch (const ModelError& error) {
+      throw ModelError("{} With --no-mmproj the model runs without its vision tower.",
+                       error.what());
+    }
   }
-  return tower;
+  if (checkpoint.metadata().has("vision_config")) {
+    sink.warn(fmt::format(
+        "{} describes a vision tower, but the checkpoint has none of its tensors. The model reads "
+        "only text.",
+        checkpoint.metadata().origin()));
+  }
+  return nullptr;
 }
 
 }  // namespace synod

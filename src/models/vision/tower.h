@@ -70,6 +70,9 @@ struct Tower {
   Affine projector_out;
 };
 
+// With no media token, as only a text model can name that. Throws a ModelError.
+std::unique_ptr<Tower> load_mmproj(const std::string& path, int64_t text_width, WeightSink& sink);
+
 // From the GGUF file `mmproj`, or if that is empty from the checkpoint itself. Null if the
 // checkpoint has no tensor of a tower. Throws a ModelError, for a part of a tower too.
 std::unique_ptr<const Tower> load_tower(const Checkpoint& checkpoint, const std::string& mmproj,
