@@ -33,7 +33,7 @@ void product(benchmark::State& state, const quant::Format* format, bool cold) {
 
   Inputs inputs(isa);
   inputs.reset(state.range(0), kCols);
-  inputs.prepare_for(pattern);
+  inputs.prepare_for(pattern, static_cast<int>(state.range(0)));
   std::vector<int32_t> rows;
   for (int32_t r = 0; r < state.range(0); ++r) {
     inputs.set(r, 0, kCols, random.values(kCols).data());

@@ -69,12 +69,13 @@ void multiply_block(const InstructionSet& isa, const quant::Matrix& w, const Inp
   const auto count = static_cast<int>(rows.size());
   sums.stride = round_up(w.rows, kPanelRows);
   SYNOD_CHECK(count <= Sums::kMostInputs && count * sums.stride <= Sums::kCapacity);
-  const MatrixKernels kernels = isa.kernels_for(w);
+  const MatrixKernels kernels = isa.kernels_for(w, count);
   const std::byte* pointers[Sums::kMostInputs];
   for (int i = 0; i < count; ++i) pointers[i] = inputs.row(kernels.input, rows[i]);
 
-  const Product product = {pointers, count, sums.values, sums.stride};
-  if (count <= kStreamInputs) {
+  const Product product = {pointers,      count, sums.values,   sums.stride,
+                           kernels.codes, next,  inputs.stamp()};
+  if (count <= kStreamInputs || !kernels.unpack) {
     kernels.stream(w, product);
   } else {
     multiply_panels(kernels, w, product, next);

@@ -10,6 +10,7 @@
 #include "backends/cpu/avx2/avx2.h"
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/parts.h"
+#include "backends/cpu/sets/sets.h"
 #include "ops/tensor.h"
 #include "quant/half.h"
 
@@ -49,7 +50,10 @@ const std::vector<InstructionSet>& instruction_sets() {
     [[maybe_unused]] const int64_t supported = hwy::SupportedTargets();
     std::vector<InstructionSet> found;
 #if HWY_TARGETS & HWY_AVX2
-    if (supported & HWY_AVX2) found.push_back(avx2::instruction_set(N_AVX2::vector_kernels()));
+    if (supported & HWY_AVX2) {
+      found.push_back({"AVX2", N_AVX2::vector_kernels(), avx2::matrix_kernels, sets::avx2(),
+                       nullptr, avx2::quantize});
+    }
 #endif
 #if HWY_TARGETS & HWY_SSE4
     if (supported & HWY_SSE4) found.push_back({"SSE4", N_SSE4::vector_kernels(), portable_kernels});

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -23,11 +24,16 @@ inline constexpr int kStreamAhead = 512;
 // The forms in which a product takes its activations.
 enum class InputKind {
   f32,
-  int8_for_nibbles,        // 8 bits, to meet 4-bit weights
-  int8_for_split_nibbles,  // the same, with each group's even columns before its odd ones
-  int8_for_bytes,          // 8 bits, in a range that cannot overflow against 8-bit weights
+  // 8 bits, with a group of 32 in each lane of the instruction set's vectors (integer/inputs-inl.h)
+  lanes,
+  split_lanes,      // with each group's even columns before its odd ones
+  lanes_for_bytes,  // in a range that AVX2 cannot overflow against 8-bit weights
+  // The same three as Int8Blocks, for a CodeFormat's own kernel
+  int8_for_nibbles,
+  int8_for_split_nibbles,
+  int8_for_bytes,
 };
-inline constexpr int kInputKinds = 4;
+inline constexpr int kInputKinds = 7;
 
 // 256 activations in 8 bits, in groups of 32 that each have a scale.
 struct alignas(kCacheLine) Int8Block {
@@ -77,6 +83,8 @@ struct Lookahead {
   int64_t owed = 0;
 };
 
+struct CodeFormat;
+
 // Rows of activations of one InputKind, and where their products go: that of input i and weight
 // row n is sums[i * stride + n].
 struct Product {
@@ -84,6 +92,36 @@ struct Product {
   int count;
   float* sums;
   int64_t stride;
+  const CodeFormat* codes = nullptr;    // that of the MatrixKernels
+  const quant::Matrix* next = nullptr;  // what this thread multiplies afterwards, if known
+  uint64_t stamp = 0;  // unless zero: while it stays the same, so do the contents of `inputs`
+};
+
+// Some columns of one weight row, in their natural order. Column c has the weight
+// scales[c / n] * codes[c] + offsets[c / n], where n is the CodeFormat's `scale_cols`. A format
+// with signed values adds a constant to them, and takes it back out through the offsets.
+struct alignas(kCacheLine) Codes {
+  static constexpr int kMostCols = 512;
+
+  uint8_t codes[kMostCols];
+  float scales[kMostCols / 16];
+  float offsets[kMostCols / 16];
+};
+
+// What a block format supplies to be multiplied in 8 bits, on every instruction set and for any
+// number of inputs. A row is unpacked once for up to 32 inputs or more.
+struct CodeFormat {
+  // Writes columns [col, col + cols) of a row to the start of `out`. `col` is a multiple of 256,
+  // and so is `cols` but at the row's end, where it is a multiple of 32. The caller prefetches.
+  void (*unpack)(const quant::Matrix& w, int64_t row, int64_t col, int cols, Codes& out);
+  int scale_cols;  // 16 or 32
+  // AVX2 is quickest up to 16, then up to 32 and 64. Above 128 it rounds activations more coarsely.
+  int largest_code;
+
+  // Optional: a kernel that takes up to `stream_inputs` inputs straight from the stored weights.
+  void (*stream)(const quant::Matrix& w, const Product& product) = nullptr;
+  InputKind stream_input = InputKind::int8_for_bytes;
+  int stream_inputs = 1;
 };
 
 // A panel is kPanelRows weight rows, transposed so that each lane of a vector is one row. It holds
@@ -95,11 +133,12 @@ inline constexpr int kFloatChunk = 256;
 // With more inputs than this, filling a panel pays.
 inline constexpr int kStreamInputs = 4;
 
-// How one weight format is multiplied.
+// How one weight format is multiplied by a certain number of inputs.
 struct MatrixKernels {
   InputKind input;
 
-  // Writes the products for up to kStreamInputs inputs, straight from the stored weights.
+  // Writes the products, straight from the stored weights. Where there is an `unpack`, it takes no
+  // more than kStreamInputs inputs.
   void (*stream)(const quant::Matrix& w, const Product& product);
 
   // For more inputs: unpacks columns [col, col + cols) of at most kPanelRows rows, filling any
@@ -109,6 +148,8 @@ struct MatrixKernels {
   // Adds the products of that panel with the same columns of each input.
   void (*multiply)(const std::byte* panel, int64_t col, int cols, const Product& product,
                    Lookahead ahead);
+
+  const CodeFormat* codes = nullptr;
 };
 
 // Softmax attention of some queries over some pages of one cached head, left unnormalised so that
@@ -157,18 +198,37 @@ struct VectorKernels {
   double (*burn)(int64_t rounds);
 };
 
+// Products with 8-bit activations, from one source (integer/) for every instruction set.
+struct IntegerKernels {
+  // A row of activations takes this many bytes for each group of 32, in whole vectors.
+  static constexpr int kLaneBytes = 48;
+
+  int lanes = 0;  // zero: the set has no such kernels
+  // Rounds columns [col, col + count) of a row, in whole groups, into one of the lanes' kinds.
+  void (*round)(InputKind kind, const float* x, int64_t col, int64_t count, std::byte* row);
+  // For Q4_0, Q8_0, INT4, and any format that has `codes`.
+  std::optional<MatrixKernels> (*kernels)(const quant::Format& format, const CodeFormat* codes);
+  double (*burn)(int64_t rounds);  // returns how many multiply-adds it did
+};
+
+// Kernels on a processor's matrix unit, where they beat the vector ones.
+using TileKernels = std::optional<MatrixKernels> (*)(const quant::Format& format,
+                                                     const CodeFormat* codes, int64_t cols,
+                                                     int inputs);
+
 struct InstructionSet {
   std::string_view name;
   VectorKernels vector;
   // Kernels for matrices of this format and width. Every format has some, through its decoder.
   MatrixKernels (*matrix_kernels)(const InstructionSet& self, const quant::Format& format,
-                                  int64_t cols);
-  // Rounds columns [col, col + count) of a row, in whole groups. Null without 8-bit kernels.
+                                  int64_t cols, int inputs);
+  IntegerKernels integer;
+  TileKernels tiles;
+  // Like IntegerKernels::round, for the kinds that are Int8Blocks. Null where none is used.
   void (*quantize)(InputKind kind, const float* x, int64_t col, int64_t count, Int8Block* row);
-  double (*burn_int8)(int64_t rounds);
 
-  MatrixKernels kernels_for(const quant::Matrix& w) const {
-    return matrix_kernels(*this, *w.format, w.cols);
+  MatrixKernels kernels_for(const quant::Matrix& w, int inputs) const {
+    return matrix_kernels(*this, *w.format, w.cols, inputs);
   }
 };
 
@@ -176,7 +236,7 @@ struct InstructionSet {
 const std::vector<InstructionSet>& instruction_sets();
 
 // Works for any format, by its exact decoder.
-MatrixKernels portable_kernels(const InstructionSet& isa, const quant::Format& format,
-                               int64_t cols);
+MatrixKernels portable_kernels(const InstructionSet& isa, const quant::Format& format, int64_t cols,
+                               int inputs);
 
 }  // namespace synod::cpu

@@ -40,9 +40,9 @@ DeviceLimits measure_limits(ThreadPool& pool, const InstructionSet& isa) {
   });
   limits.f32_multiply_adds_per_second =
       best_rate(pool, tasks, [&](int64_t) { return isa.vector.burn(kRounds); });
-  if (isa.burn_int8) {
+  if (isa.integer.burn) {
     limits.int8_multiply_adds_per_second =
-        best_rate(pool, tasks, [&](int64_t) { return isa.burn_int8(kRounds); });
+        best_rate(pool, tasks, [&](int64_t) { return isa.integer.burn(kRounds); });
   }
   return limits;
 }

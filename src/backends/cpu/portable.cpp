@@ -38,7 +38,8 @@ void stream(const quant::Matrix& w, const Product& product) {
 
 }  // namespace
 
-MatrixKernels portable_kernels(const InstructionSet& isa, const quant::Format& format, int64_t) {
+MatrixKernels portable_kernels(const InstructionSet& isa, const quant::Format& format, int64_t,
+                               int) {
   SYNOD_CHECK(kFloatChunk % format.block_weights == 0 && kFloatChunk % format.scale_cols == 0);
   return {.input = InputKind::f32,
           .stream = stream,

@@ -50,6 +50,7 @@ void Products::plan_tasks(std::span<const Group> groups) {
 void Products::set_inputs(Tensor x) {
   for_each_row(pool_, x.rows, x.cols,
                [&](int64_t r, int) { inputs_.set(r, 0, x.cols, host::row(x, r)); });
+  inputs_.seal();
 }
 
 void Products::run(const op::Linear& op) {
@@ -57,9 +58,9 @@ void Products::run(const op::Linear& op) {
   inputs_.reset(op.x.rows, op.x.cols);
   groups_.clear();
   for (int m = 0; m < std::ssize(matrices); ++m) {
-    inputs_.prepare_for(matrices[m]);
     add_groups(m, 0, static_cast<int>(op.x.rows), matrices[m].rows);
   }
+  for (const Group& group : groups_) inputs_.prepare_for(matrices[group.matrix], group.count);
   set_inputs(op.x);
   count_up_to(op.x.rows);
   plan_tasks(groups_);
@@ -83,7 +84,8 @@ void Products::run_heads(Tensor out, int64_t out_step, Tensor x, int64_t x_step,
   const auto matrices = host::matrices(weight);
   SYNOD_CHECK(x.rows <= Sums::kMostInputs);
   inputs_.reset(weight.count * x.rows, weight.cols);
-  for (const quant::Matrix& matrix : matrices) inputs_.prepare_for(matrix);
+  for (const quant::Matrix& matrix : matrices)
+    inputs_.prepare_for(matrix, static_cast<int>(x.rows));
   count_up_to(weight.count * x.rows);
 
   pool_.run(weight.count, [&](int64_t head, int thread) {
@@ -154,9 +156,9 @@ void Products::run_gated(Tensor out, Tensor x, const GatedWeights& weights) {
   inner_.reset(std::ssize(members_), weights.down.cols);
   Group all_downs = {.count = 1, .rows = out.cols};
   for (const Group& group : groups_) {
-    inputs_.prepare_for(gates[group.matrix]);
-    inputs_.prepare_for(ups[group.matrix]);
-    inner_.prepare_for(downs[group.matrix]);
+    inputs_.prepare_for(gates[group.matrix], group.count);
+    inputs_.prepare_for(ups[group.matrix], group.count);
+    inner_.prepare_for(downs[group.matrix], group.count);
     all_downs.count = std::max(all_downs.count, group.count);
   }
   set_inputs(x);
@@ -177,6 +179,7 @@ void Products::run_gated(Tensor out, Tensor x, const GatedWeights& weights) {
     }
   });
 
+  inner_.seal();
   plan_tasks({&all_downs, 1});
   pool_.run(std::ssize(tasks_), [&](int64_t index, int thread) {
     const Task& task = tasks_[index];

@@ -46,7 +46,7 @@ void expect_like_reference(const Program& program, double error, double int8_err
   for (const cpu::InstructionSet& isa : cpu::instruction_sets()) {
     const std::vector<float> got = result_of(*cpu::open_with(pool, isa), program);
     EXPECT_LE(testing::worst_row_error(got, want, cols),
-              isa.quantize ? std::max(error, int8_error) : error)
+              isa.integer.lanes > 0 ? std::max(error, int8_error) : error)
         << isa.name;
   }
 }

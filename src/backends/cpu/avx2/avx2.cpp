@@ -2,19 +2,19 @@
 
 #ifdef __x86_64__
 namespace synod::cpu::avx2 {
-namespace {
 
-MatrixKernels matrix_kernels(const InstructionSet& self, const quant::Format& format,
-                             int64_t cols) {
-  if (const auto kernels = int8_kernels(format)) return *kernels;
-  if (const auto kernels = float_kernels(format, cols, self.vector)) return *kernels;
-  return portable_kernels(self, format, cols);
-}
-
-}  // namespace
-
-InstructionSet instruction_set(const VectorKernels& vector) {
-  return {"AVX2", vector, matrix_kernels, quantize, burn_int8};
+MatrixKernels matrix_kernels(const InstructionSet& isa, const quant::Format& format, int64_t cols,
+                             int inputs) {
+  const CodeFormat* codes = nullptr;  // of a format that has no kernels in `isa.integer`
+  if (codes && codes->stream && inputs <= codes->stream_inputs) {
+    return {.input = codes->stream_input, .stream = codes->stream, .codes = codes};
+  }
+  if (isa.tiles) {
+    if (const auto kernels = isa.tiles(format, codes, cols, inputs)) return *kernels;
+  }
+  if (const auto kernels = isa.integer.kernels(format, codes)) return *kernels;
+  if (const auto kernels = float_kernels(format, cols, isa.vector)) return *kernels;
+  return portable_kernels(isa, format, cols, inputs);
 }
 
 }  // namespace synod::cpu::avx2

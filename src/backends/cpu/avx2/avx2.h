@@ -1,4 +1,4 @@
-// Kernels that need AVX2's own instructions: 8-bit products, and the transposes that fill panels.
+// Kernels in AVX2's own instructions, which the newer x86 sets use too.
 #pragma once
 
 #include <optional>
@@ -11,15 +11,15 @@
 
 namespace synod::cpu::avx2 {
 
-InstructionSet instruction_set(const VectorKernels& vector);
+// InstructionSet::matrix_kernels, for AVX2 and every set that includes it.
+MatrixKernels matrix_kernels(const InstructionSet& isa, const quant::Format& format, int64_t cols,
+                             int inputs);
 
-std::optional<MatrixKernels> int8_kernels(const quant::Format& format);
 std::optional<MatrixKernels> float_kernels(const quant::Format& format, int64_t cols,
                                            const VectorKernels& vector);
 
 // out = w · x, for a width that is a multiple of 32.
 void stream_fp8_by_bits(const quant::Matrix& w, const float* x, float* out);
 void quantize(InputKind kind, const float* x, int64_t col, int64_t count, Int8Block* row);
-double burn_int8(int64_t rounds);
 
 }  // namespace synod::cpu::avx2

@@ -1,0 +1,29 @@
+// What AVX-512 and AMX share.
+
+namespace synod::cpu {
+namespace {
+constexpr int kLanes = 16;
+constexpr int kRowsAtOnce = 2;
+constexpr Multiplier kMultiplier = Multiplier::unsigned_dot;
+}  // namespace
+}  // namespace synod::cpu
+
+#include "backends/cpu/integer/vectors-inl.h"
+
+namespace synod::cpu {
+namespace {
+
+template <class At>
+SYNOD_INLINE Ints load_quads(const At& at) {
+  __m512i all =
+      _mm512_castsi256_si512(_mm256_set_m128i(load<__m128i>(at(1)), load<__m128i>(at(0))));
+  all = _mm512_inserti32x4(all, load<__m128i>(at(2)), 2);
+  return as<Ints>(_mm512_inserti32x4(all, load<__m128i>(at(3)), 3));
+}
+
+SYNOD_INLINE Floats from_f16(Halves bits) {
+  return _mm512_maskz_cvtph_ps(0xFFFF, as<__m256i>(bits));
+}
+
+}  // namespace
+}  // namespace synod::cpu
