@@ -12,7 +12,6 @@ std::unique_ptr<Backend> open_plain(ThreadPool&) {
   return std::make_unique<T>();
 }
 
-// Best first.
 constexpr Device kDevices[] = {
     {"cpu", 2, cpu::open},
     {"cpu-portable", 2, cpu::open_portable},
@@ -24,10 +23,7 @@ constexpr Device kDevices[] = {
 
 const Device& find_device(std::string_view name) {
   for (const Device& device : kDevices) {
-    if (name == device.name || name == "auto") return device;
-  }
-  if (name == "cuda" || name == "vulkan") {
-    throw Error("--device {0}: this build of Synod has no {0} back end. Use --device cpu.", name);
+    if (name == device.name) return device;
   }
   throw UsageError("--device: '{}' is not one of auto, cpu, cuda, vulkan and reference.", name);
 }

@@ -1,4 +1,4 @@
-// The back ends that `--device` can name.
+// The host's back ends that `--device` can name. GPUs are in placement/gpus.h.
 #pragma once
 
 #include <memory>
@@ -15,8 +15,7 @@ struct Device {
   std::unique_ptr<Backend> (*open)(ThreadPool& pool);
 };
 
-// "auto" gives the best one. Throws an Error for one that this build lacks, and a UsageError for a
-// name that is no device.
+// Throws a UsageError for a name that is no device.
 const Device& find_device(std::string_view name);
 
 }  // namespace synod

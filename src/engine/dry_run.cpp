@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/accelerator.h"
+
 namespace synod {
 
 DryRun::Cost DryRun::step(const Model& model, int64_t rows, int64_t logit_rows) {
@@ -14,11 +16,13 @@ DryRun::Cost DryRun::step(const Model& model, int64_t rows, int64_t logit_rows) 
                       .rows = {each_row, each_row, each_row},
                       .logit_rows = each_row.row_range(0, logit_rows),
                       .cache = cache});
-  cost_.memory += ops.workspace_peak();
+  cost_.workspace = ops.workspace_peak();
+  cost_.memory += cost_.workspace;
   return cost_;
 }
 
 void DryRun::enqueue(const Operation& operation) {
+  cost_.scratch = std::max(cost_.scratch, scratch_bound(operation));
   if (const auto* linear = std::get_if<op::Linear>(&operation)) {
     count(linear->weight, linear->x, linear->weight.count);
   } else if (const auto* dense = std::get_if<op::FeedForward>(&operation)) {

@@ -1,5 +1,7 @@
 #include "engine/engine.h"
 
+#include <algorithm>
+#include <bit>
 #include <map>
 #include <vector>
 
@@ -8,6 +10,9 @@
 #include "cache/paged_cache.h"
 #include "engine/devices.h"
 #include "engine/media_encoder.h"
+#include "engine/placement/planner.h"
+#include "engine/placement/report.h"
+#include "engine/placement/sites.h"
 #include "engine/weight_store.h"
 #include "models/model.h"
 
@@ -27,6 +32,7 @@ struct PackedRows {
   std::vector<int32_t> tables;
   std::vector<int32_t> pages;
   std::vector<int32_t> logit_rows;
+  std::vector<int32_t> joined;
 
   void clear() {
     for (auto* list : {&tokens, &positions, &tables, &pages, &logit_rows}) list->clear();
@@ -42,10 +48,31 @@ struct PackedRows {
     }
     pages.insert(pages.end(), sequence.pages.begin(), sequence.pages.end());
   }
+
+  // For one upload. The page tables are padded, so that a step's addresses and shapes seldom change
+  // as its sequences grow.
+  void join() {
+    pages.resize(std::bit_ceil(std::max<size_t>(pages.size(), 16)));
+    joined.clear();
+    for (const auto* list : {&pages, &tokens, &positions, &tables, &logit_rows}) {
+      joined.insert(joined.end(), list->begin(), list->end());
+    }
+  }
+
+  Step upload(Ops& ops) const {
+    const Indices all = ops.input(joined);
+    const int64_t first = std::ssize(pages);
+    const int64_t rows = std::ssize(tokens);
+    return {.tokens = all.row_range(first, rows),
+            .rows = {all.row_range(first + rows, rows), all.row_range(first + 2 * rows, rows),
+                     all.row_range(0, first)},
+            .logit_rows = all.row_range(first + 3 * rows, std::ssize(logit_rows))};
+  }
 };
 
 void announce(const Plan& plan) {
   if (plan.dense_as_q8_0) log::info("Rounding the weights outside the routed experts to Q8_0.");
+  if (plan.placement) log_placement(plan);
   if (plan.context > plan.trained_context) {
     log::warning("A context of {} tokens is longer than the {} that the model was trained on.",
                  plan.context, plan.trained_context);
@@ -54,7 +81,7 @@ void announce(const Plan& plan) {
     log::warning(
         "The weights take {}, but {} of memory is available. They will be read from disk "
         "as tokens need them, which is slow.",
-        format_bytes(plan.expert_bytes + plan.dense_bytes), format_bytes(plan.ram));
+        format_bytes(plan.expert_bytes + plan.dense_bytes - plan.weights_on_gpus), format_bytes(plan.ram));
   } else if (!plan.fits) {
     log::warning(
         "With a full context of {} tokens the model takes {}, but {} of memory is available.",
@@ -62,24 +89,46 @@ void announce(const Plan& plan) {
   }
 }
 
+// A GPU copies from memory of Synod's own several times as fast as from a mapped file.
+HostStore::Options host_store_options(const Plan& plan, const EngineOptions& options) {
+  if (!plan.weights_fit()) {
+    const uint64_t others = plan.memory_bytes() + plan.weights_on_gpus - plan.expert_bytes;
+    return {Residence::disk, (plan.ram - std::min(plan.ram, others - plan.dense_bytes)) * 3 / 4};
+  }
+  const bool mapped = options.mmap.value_or(!plan.fits);
+  return {.residence = mapped ? Residence::mapped : Residence::read, .lock = options.mlock};
+}
+
 }  // namespace
 
 struct Engine::State {
-  State(std::shared_ptr<const Checkpoint> source, const EngineOptions& options)
+  State(std::shared_ptr<const Checkpoint> source, const EngineOptions& options, Plan chosen)
       : checkpoint(std::move(source)),
-        plan(make_plan(*checkpoint, options)),
+        plan(std::move(chosen)),
         pool(plan.threads),
-        backend(find_device(plan.device).open(pool)),
+        backend(host_device().open(pool)),
         store(*backend, plan.dense_as_q8_0, &pool),
         ops(*backend) {
     announce(plan);
+    if (plan.placement) {
+      store.hold_experts_in(
+          host_experts.emplace(pool, host_device().open, host_store_options(plan, options)));
+      store.route_by(sites.emplace(plan, *backend, ops, pool));
+    }
     model = load_model(*checkpoint, store);
     if (plan.vision) {
-      media.emplace(ops, load_tower(*checkpoint, options.mmproj, model->info(), store), plan);
+      media.emplace(input_ops(), load_tower(*checkpoint, options.mmproj, model->info(), store), plan);
     }
     if (plan.dense_bytes <= plan.ram) store.page_in_weights(plan.weights_fit());
-    cache.emplace(*backend, model->info().layers, plan.context);
+    cache.emplace(sites ? sites->pages() : *backend, model->info().layers, plan.context);
+    if (host_experts) host_experts->load();
+    if (sites) sites->start();
   }
+
+  const Device& host_device() const {
+    return find_device(plan.placement ? plan.placement->host : plan.device);
+  }
+  Ops& input_ops() { return sites ? sites->input_ops() : ops; }
 
   Sequence& sequence(SequenceId id) {
     const auto found = sequences.find(id);
@@ -93,8 +142,10 @@ struct Engine::State {
   Plan plan;
   ThreadPool pool;
   std::unique_ptr<Backend> backend;
+  std::optional<HostStore> host_experts;
   WeightStore store;
   Ops ops;
+  std::optional<Sites> sites;  // ends before the memory that its GPUs have pinned
   std::unique_ptr<Model> model;
   std::optional<MediaEncoder> media;
   std::optional<PagedCache> cache;
@@ -130,16 +181,39 @@ void Engine::State::check(std::span<const StepPart> parts) {
   }
 }
 
-Engine::Engine(std::shared_ptr<const Checkpoint> checkpoint, const EngineOptions& options)
-    : state_(std::make_unique<State>(std::move(checkpoint), options)) {}
+// Another program may take a GPU's memory between the plan and the loading. The context stays, as
+// the caller may have relied on it.
+Engine::Engine(std::shared_ptr<const Checkpoint> checkpoint, const EngineOptions& options) {
+  constexpr int kMostPlans = 5;
+  EngineOptions wanted = options;
+  DeviceChoice devices = choose_devices(options);
+  for (int plans = 1; !state_; ++plans) {
+    Plan plan = make_plan(*checkpoint, wanted, devices);
+    wanted.context = plan.context;
+    try {
+      state_ = std::make_unique<State>(checkpoint, options, std::move(plan));
+    } catch (const UnusableDevice& error) {
+      devices = choose_devices(options);
+      log::warning("{}", error.what());
+    } catch (const OutOfDeviceMemory& error) {
+      if (plans >= kMostPlans) {
+        throw Error("{} Is another program using the GPU? --vram plans for less.", error.what());
+      }
+      log::warning("{} Planning again, for less.", error.what());
+      for (Gpu& gpu : devices.gpus) gpu.memory -= gpu.memory / 16 * plans;
+    }
+  }
+}
 
 Engine::~Engine() = default;
 
 const Plan& Engine::plan() const { return state_->plan; }
 
-std::string Engine::describe_device() const { return state_->backend->describe(); }
+std::string Engine::describe_device() const {
+ return state_->sites ? state_->sites->describe() : state_->backend->describe(); }
 
-DeviceLimits Engine::measure_limits() { return state_->backend->measure_limits(); }
+DeviceLimits Engine::measure_limits() {
+ return state_->sites ? state_->sites->measure_limits() : state_->backend->measure_limits(); }
 
 SequenceId Engine::open_sequence() {
   state_->sequences[state_->next_id];
@@ -224,18 +298,26 @@ Logits Engine::step(std::span<const StepPart> parts) {
   }
   if (media) media->finish_encoding();
 
-  Ops& ops = state.ops;
-  ops.begin_step();
-  const Tensor logits = state.model->forward(
-      ops,
-      {.tokens = ops.input(packed.tokens),
-       .rows = {ops.input(packed.positions), ops.input(packed.tables), ops.input(packed.pages)},
-       .logit_rows = ops.input(packed.logit_rows),
-       .cache = state.cache->layers(),
-       .projected = media ? media->project() : std::span<const ProjectedRows>()});
+  Sites* sites = state.sites ? &*state.sites : nullptr;
+  packed.join();
+  if (sites) {
+    sites->begin_step({.rows = std::ssize(packed.tokens),
+                       .logit_rows = std::ssize(packed.logit_rows),
+                       // With the rows that pictures fill, and what each list is padded by.
+                       .input_bytes = 4 * (packed.joined.size() + packed.tokens.size()) + 1024,
+                       .pages = std::ranges::max(packed.pages) + 1});
+  } else {
+    state.ops.begin_step();
+  }
+  Step step = packed.upload(state.input_ops());
+  step.cache = state.cache->layers();
+  step.itinerary = sites;
+  if (media) step.projected = media->project();
+  const Tensor logits = state.model->forward(state.input_ops(), step);
   const size_t count = logits.rows * logits.cols;
   const std::span values(state.logits.reserve<float>(count), count);
-  if (count > 0) ops.read(logits, values);
+  if (count > 0) (sites ? sites->output_ops() : state.ops).read(logits, values);
+  if (sites) sites->end_step();
   return {values, state.plan.vocabulary};
 }
 

@@ -6,6 +6,7 @@
 #include "engine/devices.h"
 #include "engine/dry_run.h"
 #include "engine/media_encoder.h"
+#include "engine/placement/planner.h"
 #include "engine/weight_store.h"
 
 namespace synod {
@@ -30,6 +31,26 @@ int64_t choose_context(const Plan& plan) {
                   std::max(least, tokens_in(plan.ram - std::min(plan.ram, fixed))));
 }
 
+Survey survey_of(const Model& model, const Tower* tower, const WeightStore& store, DryRun& dry_run,
+                 const Plan& plan) {
+  Survey survey = {.shapes = model.info().layers,
+                   .experts = plan.experts,
+                   .logit_row_bytes = (plan.vocabulary + 4 * plan.hidden) * sizeof(float)};
+  survey.weights.resize(plan.layers + 2);
+  for (const auto& [layer, weights] : store.totals().layers) survey.weights[layer + 1] = weights;
+  survey.step_memory = [&](int64_t rows) {
+    const DryRun::Cost cost = dry_run.step(model, rows, 1);
+    return StepMemory{cost.workspace, cost.scratch};
+  };
+  survey.vision_work = [tower](int64_t rows) {
+    Plan sized = {.step_rows = static_cast<int>(rows), .placement = std::make_shared<Placement>()};
+    if (tower) MediaEncoder::add_to_plan(*tower, sized);
+    // With the device's scratch.
+    return sized.vision_work_bytes + sized.vision_work_bytes / 8;
+  };
+  return survey;
+}
+
 }  // namespace
 
 void Plan::check_tokens(std::span<const Token> tokens) const {
@@ -41,7 +62,12 @@ void Plan::check_tokens(std::span<const Token> tokens) const {
 }
 
 Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options) {
-  const Device& device = find_device(options.device);
+  return make_plan(checkpoint, options, choose_devices(options));
+}
+
+Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options,
+               const DeviceChoice& devices) {
+  const Device& device = find_device(devices.host);
   if (options.context > kLongestContext) {
     throw UsageError("-c {}: a context holds at most {} tokens.", options.context, kLongestContext);
   }
@@ -49,7 +75,6 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options) {
   plan.device = device.name;
   plan.threads = options.threads > 0 ? options.threads : usable_cores();
   plan.ram = options.ram.value_or(usable_memory());
-  // With no GPU to fit them on, `automatic` has no reason to round.
   plan.dense_as_q8_0 = options.dense == DenseMode::q8_0;
 
   DryRun dry_run;
@@ -82,9 +107,23 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options) {
   plan.step_rows =
       static_cast<int>(std::min(options.step_rows > 0 ? options.step_rows : kDefaultStepRows,
                                 options.context > 0 ? options.context : info.trained_context));
+  if (!devices.gpus.empty()) {
+    const Survey survey = survey_of(*model, tower.get(), store, dry_run, plan);
+    if (options.dense == DenseMode::automatic &&
+        rounding_makes_room(survey, devices, options, plan)) {
+      EngineOptions rounded = options;
+      rounded.dense = DenseMode::q8_0;
+      return make_plan(checkpoint, rounded, devices);
+    }
+    place_on_gpus(survey, devices, options, plan);
+  }
   plan.workspace_bytes = dry_run.step(*model, plan.step_rows, 1).memory;
   if (tower) MediaEncoder::add_to_plan(*tower, plan);
-  plan.context = options.context > 0 ? options.context : choose_context(plan);
+  if (!plan.placement) {
+    plan.context = options.context > 0 ? options.context : choose_context(plan);
+  } else if (plan.placement->input.card != Placement::kHost) {
+    plan.bytes_on_gpus += plan.vision_work_bytes;
+  }
   plan.fits = plan.memory_bytes() <= plan.ram;
   return plan;
 }

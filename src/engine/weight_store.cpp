@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 #include "base/bits.h"
 #include "base/log.h"
 #include "base/units.h"
+#include "ops/accelerator.h"
+#include "ops/expert_layout.h"
 #include "quant/convert.h"
 
 namespace synod {
@@ -39,34 +42,77 @@ std::vector<Range> joined(std::vector<Range> ranges) {
 }  // namespace
 
 Weight WeightStore::place(std::span<const quant::Matrix> matrices, Use use) {
+  Backend* card = router_ ? router_->card_for(layer_, use) : nullptr;
+  if (card) read_now(matrices);
+  const size_t blocks = converted_.size();
+  // A GPU takes a copy, so what is converted for it gets memory that can go again.
+  const std::span<std::byte> unused = card ? std::exchange(unused_, {}) : unused_;
+
+  LayerWeights& layer = totals_.layers[layer_];
+  const bool of_heads = use == Use::heads || use == Use::transposed;
+  LayerWeights::Part& part = use == Use::table ? layer.table : of_heads ? layer.heads : layer.dense;
   std::vector<quant::Matrix> placed(matrices.begin(), matrices.end());
   if (use == Use::transposed) transpose(placed);
   for (quant::Matrix& matrix : placed) {
     // Block formats are as small already.
-    if (dense_as_q8_0_ && use != Use::router && use != Use::table &&
-        matrix.format->block_weights == 1 && matrix.cols % quant::kQ8_0.block_weights == 0) {
+    const bool roundable = use != Use::router && use != Use::table &&
+                           matrix.format->block_weights == 1 &&
+                           matrix.cols % quant::kQ8_0.block_weights == 0;
+    if (roundable && dense_as_q8_0_) {
       round_to_q8_0(matrix);
-    } else if (use != Use::transposed && use != Use::table) {
+    } else if (!card && use != Use::transposed && use != Use::table) {
       add_ranges(matrix, dense_ranges_);
     }
-    count(matrix, totals_.dense_bytes);
+    if (roundable) part.savings += matrix.bytes() - matrix.rows * quant::kQ8_0.row_bytes(matrix.cols);
+    count(matrix, totals_.dense_bytes, part);
+    layer.dense_count += use != Use::table ? matrix.rows * matrix.cols : 0;
   }
-  return backend_.load(placed);
+  if (!card) return backend_.load(placed);
+  const Weight weight = card->load(placed);
+  converted_.resize(blocks);
+  unused_ = unused;
+  return weight;
 }
 
 std::unique_ptr<Experts> WeightStore::place(const ExpertMatrices& matrices) {
+  Backend* card = router_ ? router_->card_for_experts(layer_) : nullptr;
+  LayerWeights& layer = totals_.layers[layer_];
+  layer.expert_block = ExpertLayout(matrices.gate[0], matrices.up[0], matrices.down[0]).bytes;
   for (const auto* projection : {&matrices.gate, &matrices.up, &matrices.down}) {
+    if (card) read_now(*projection);
     for (const quant::Matrix& matrix : *projection) {
-      count(matrix, totals_.expert_bytes);
-      if (pool_) add_ranges(matrix, expert_ranges_);
+      count(matrix, totals_.expert_bytes, layer.experts);
+      layer.expert_count += matrix.rows * matrix.cols;
+      if (pool_ && !host_experts_) add_ranges(matrix, expert_ranges_);
     }
   }
-  return place_experts_locally(backend_, matrices);
+  if (card || !host_experts_) return place_experts_locally(card ? *card : backend_, matrices);
+  std::unique_ptr<HostLayer> held = host_experts_->add(matrices);
+  if (router_) return router_->share_experts(layer_, std::move(held));
+  return held;
 }
 
 Tensor WeightStore::place(std::span<const float> values) {
+  constexpr uint64_t kPadding = 512;
   totals_.dense_bytes += values.size_bytes();
-  return Ops(backend_).constant(values);
+  totals_.layers[layer_].dense.bytes += values.size_bytes();
+  totals_.layers[layer_].dense.padding += kPadding;
+  Backend* card = router_ ? router_->card_for(layer_, Use::router) : nullptr;
+  return Ops(card ? *card : backend_).constant(values);
+}
+
+// On all threads, which a copy to a device would not use.
+void WeightStore::read_now(std::span<const quant::Matrix> matrices) {
+  constexpr size_t kPiece = 8 << 20;
+  Ranges ranges;
+  for (const quant::Matrix& matrix : matrices) add_ranges(matrix, ranges);
+  Ranges pieces;
+  for (const Range run : joined(std::move(ranges))) {
+    for (size_t at = 0; at < run.size(); at += kPiece) {
+      pieces.push_back(run.subspan(at, std::min(kPiece, run.size() - at)));
+    }
+  }
+  pool_->run(std::ssize(pieces), [&](int64_t i, int) { page_in(pieces[i]); });
 }
 
 void WeightStore::warn(const std::string& message) {
@@ -117,7 +163,9 @@ std::byte* WeightStore::allocate(int64_t bytes) {
   return memory;
 }
 
-void WeightStore::count(const quant::Matrix& matrix, uint64_t& bytes) {
+void WeightStore::count(const quant::Matrix& matrix, uint64_t& bytes, LayerWeights::Part& part) {
+  part.bytes += matrix.bytes();
+  part.padding += loaded_bound({&matrix, 1}) - matrix.bytes();
   bytes += matrix.bytes();
   totals_.weights += matrix.rows * matrix.cols;
   totals_.bytes_by_format[std::string(matrix.format->name)] += matrix.bytes();

@@ -1,0 +1,91 @@
+#include "engine/placement/host_detour.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "base/bits.h"
+#include "ops/host_backend.h"
+
+namespace synod {
+
+// Inputs are often parts of one tensor, so those that overlap or touch are copied as one.
+Tensor HostDetour::fetch(Tensor& out, std::initializer_list<Input> inputs) {
+  struct Run {
+    Address start = 0;
+    size_t bytes = 0;
+    size_t offset = 0;
+  };
+  constexpr size_t kMostInputs = 6;
+  SYNOD_CHECK(out.stride == out.cols && inputs.size() <= kMostInputs);
+  std::array<Run, kMostInputs> runs;
+  size_t count = 0;
+  for (const Input& input : inputs) runs[count++] = {*input.address, input.bytes};
+  std::stable_sort(runs.begin(), runs.begin() + count,
+                   [](const Run& a, const Run& b) { return a.start < b.start; });
+  size_t merged = 0;
+  for (const Run& run : std::span(runs).first(count)) {
+    if (Run* last = merged > 0 ? &runs[merged - 1] : nullptr;
+        last && run.start <= last->start + last->bytes) {
+      last->bytes = std::max(last->bytes, run.start + run.bytes - last->start);
+    } else {
+      runs[merged++] = run;
+    }
+  }
+
+  size_t total = out.rows * out.cols * sizeof(float);
+  for (Run& run : std::span(runs).first(merged)) {
+    run.offset = round_up(static_cast<int64_t>(total), 64);
+    total = run.offset + run.bytes;
+  }
+  if (total > memory_.host.size()) {
+    device_.signal(*fetched_);
+    fetched_->wait();
+    if (!memory_.host.empty()) device_.release_shared(std::exchange(memory_, {}));
+    memory_ = device_.allocate_shared(total + total / 4);
+  }
+  for (const Run& run : std::span(runs).first(merged)) {
+    device_.copy(memory_.address + run.offset, run.start, run.bytes);
+  }
+  device_.signal(*fetched_);
+
+  const auto base = reinterpret_cast<Address>(memory_.host.data());
+  for (const Input& input : inputs) {
+    const Run* run = &runs[merged - 1];
+    while (run->start > *input.address) --run;
+    *input.address = base + run->offset + (*input.address - run->start);
+  }
+  fetched_->wait();
+  return std::exchange(out, {base, out.rows, out.cols, out.cols});
+}
+
+void HostDetour::give_back(Tensor to, int64_t first, int64_t rows) {
+  const size_t row_bytes = to.cols * sizeof(float);
+  device_.copy(to.address + first * row_bytes, memory_.address + first * row_bytes,
+               rows * row_bytes);
+}
+
+void HostDetour::run(op::Embed op) {
+  const Tensor out = fetch(op.out, {op.tokens});
+  host_.enqueue(op);
+  for (int64_t first = 0, end = 0; first < out.rows; first = end + 1) {
+    for (end = first; end < out.rows && *host::row(op.tokens, end) >= 0;) ++end;
+    if (end > first) give_back(out, first, end - first);
+  }
+}
+
+void HostDetour::run(op::Attention op) {
+  RowMap& rows = op.rows;
+  const Tensor out = fetch(op.out, {op.q, op.k, op.v, rows.positions, rows.tables, rows.pages});
+  host_.enqueue(op);
+  give_back(out, 0, out.rows);
+}
+
+void HostDetour::run(op::LatentAttention op) {
+  RowMap& rows = op.rows;
+  const Tensor out = fetch(op.out, {op.q, op.latent, rows.positions, rows.tables, rows.pages});
+  host_.enqueue(op);
+  give_back(out, 0, out.rows);
+}
+
+}  // namespace synod

@@ -1,0 +1,81 @@
+#include "engine/placement/page_router.h"
+
+#include "base/bits.h"
+
+namespace synod {
+namespace {
+
+// An address is one more than its layer, and then an offset of so many bits.
+constexpr int kOffsetBits = 46;
+
+size_t layer_of(Address address) { return (address >> kOffsetBits) - 1; }
+Address offset_of(Address address) { return address % (Address{1} << kOffsetBits); }
+
+[[noreturn]] void refuse() { check_failed("a PageRouter holds only pages", __FILE__, __LINE__); }
+
+}  // namespace
+
+PageRouter::PageRouter(const Placement& placement, std::function<Backend&(int)> backend_of,
+                       std::function<void(int, int64_t)> before_use)
+    : placement_(placement),
+      backend_of_(std::move(backend_of)),
+      before_use_(std::move(before_use)) {}
+
+KvPages PageRouter::allocate_pages(const KvShape& shape, int64_t pages) {
+  const Placement::Layer& layer = placement_.layers.at(layers_.size());
+  const int card = layer.pages_on_card ? layer.card : Placement::kHost;
+  KvPages result = layers_.emplace_back(Layer{card, backend_of_(card).allocate_pages(shape, pages)}).pages;
+  result.address = Address{layers_.size()} << kOffsetBits;
+  page_count_ = pages;
+  return result;
+}
+
+PageRouter::Place PageRouter::find(Address address) const {
+  const Layer& layer = layers_[layer_of(address)];
+  return {layer.card, layer.pages.address + offset_of(address)};
+}
+
+PageRouter::Place PageRouter::find_for_writing(Address address, size_t bytes) {
+  const Layer& layer = layers_[layer_of(address)];
+  if (layer.card != Placement::kHost) {
+    before_use_(layer.card, ceil_div(static_cast<int64_t>(offset_of(address) + bytes),
+                                     static_cast<int64_t>(layer.pages.page_bytes)));
+  }
+  return find(address);
+}
+
+std::vector<KvPages> PageRouter::pages_on(int card) const {
+  std::vector<KvPages> pages;
+  for (const Layer& layer : layers_) {
+    if (layer.card == card) pages.push_back(layer.pages);
+  }
+  return pages;
+}
+
+std::string PageRouter::page_kind(const KvPages& pages) const {
+  const Layer& layer = layers_[layer_of(pages.address)];
+  return backend_of_(layer.card).page_kind(layer.pages);
+}
+
+void PageRouter::upload(Address to, std::span<const std::byte> from) {
+  const Place place = find_for_writing(to, from.size());
+  backend_of_(place.card).upload(place.address, from);
+}
+
+void PageRouter::copy(Address to, Address from, size_t bytes) {
+  SYNOD_CHECK(layer_of(to) == layer_of(from));
+  const Place place = find_for_writing(to, bytes);
+  backend_of_(place.card).copy(place.address, find(from).address, bytes);
+}
+
+void PageRouter::download(std::span<std::byte> to, Address from) {
+  const Place place = find(from);
+  backend_of_(place.card).download(to, place.address);
+}
+
+Address PageRouter::allocate(size_t) { refuse(); }
+void PageRouter::release(Address) { refuse(); }
+Weight PageRouter::load(std::span<const quant::Matrix>) { refuse(); }
+void PageRouter::enqueue(const Operation&) { refuse(); }
+
+}  // namespace synod
