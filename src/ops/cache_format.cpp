@@ -16,7 +16,11 @@ using Block = std::array<float, kCacheBlock>;
 float nearest(float x) { return x + 0x1.8p23F - 0x1.8p23F; }
 
 float largest_of(const Block& x) {
-  return *std::ranges::max_element(x, {}, [](float value) { return std::abs(value); });
+  float largest = 0;
+  for (const float value : x) {
+    if (std::abs(value) > std::abs(largest) || std::isnan(value)) largest = value;
+  }
+  return largest;
 }
 
 // Zero for a block that is too small for an F16 scale, or not finite.

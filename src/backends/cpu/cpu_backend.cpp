@@ -5,6 +5,7 @@
 #include "backends/cpu/attention.h"
 #include "backends/cpu/encoder/encoder.h"
 #include "backends/cpu/limits.h"
+#include "ops/cache_format.h"
 #include "ops/reference.h"
 
 namespace synod::cpu {
@@ -24,7 +25,7 @@ class CpuBackend : public HostBackend {
   DeviceLimits measure_limits() override { return cpu::measure_limits(pool_, isa_); }
 
   KvPages allocate_pages(const KvShape& shape, int64_t pages) override {
-    const size_t page_bytes = PageLayout(shape).page_stride * sizeof(uint16_t);
+    const size_t page_bytes = cache_page_bytes(shape);
     return {allocate(pages * page_bytes), shape, page_bytes};
   }
 
