@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include <bit>
+#include <numbers>
 
 #include "backends/cpu/attention/expanded.h"
 #include "backends/cpu/cpu_backend.h"
@@ -18,6 +19,8 @@ namespace {
 constexpr CacheType kTypes[] = {CacheType::f16, CacheType::q8_0, CacheType::q4_0};
 // Of the arithmetic alone: the reference is given the numbers that the cache holds.
 constexpr double kError = 5e-4;
+// Expanding rounds four operands of a score to 16 bits, not two.
+constexpr double kExpandedError = kError * std::numbers::sqrt2;
 
 std::vector<float> rounded(CacheType type, std::span<const float> x) {
   std::vector<std::byte> row(cache_row_bytes(type, static_cast<int>(x.size())));
@@ -172,10 +175,12 @@ TEST(CpuCache, MatchesGroupedInEachPairOfTypes) {
 
 TEST(CpuCache, MatchesLatentAbsorbedAndExpandedInOneStep) {
   for (const CacheType type : kTypes) {
-    Case({1, 160, 128, true, type}, 3, {{70, 1}, {9, 150}, {5, 3}, {0, 135}, {1, 6}}).check();
+    Case({1, 160, 128, true, type}, 3, {{70, 1}, {9, 150}, {5, 3}, {0, 135}, {1, 6}})
+        .check(3, kExpandedError);
     Case({1, 46, 40, true, type}, 17, {{63, 2}}).check();
   }
-  Case({1, 144, 128, true}, 2, {{0, 300}}, 20, 33).check(4);  // more threads than heads
+  Case({1, 144, 128, true}, 2, {{0, 300}}, 20, 33)
+      .check(4, kExpandedError);  // more threads than heads
 }
 
 TEST(CpuCache, ExpandsOnlyPrompts) {
@@ -220,7 +225,7 @@ TEST(CpuCache, KeepsSmallNumbersBesideLargeOnes) {
   Case uneven({1, 128, 128}, 16, {{100, 3}});
   for (size_t at = 0; at < uneven.k.size(); at += 128) uneven.k[at] += 200;
   for (int d = 0; d < 128; ++d) uneven.v[d] *= 1e-3F;
-  uneven.check(3, 0.01);  // F16 itself rounds those keys by up to 0.06
+  uneven.check(3, 0.01);  // a step of those keys is 200 / 32,767
 }
 
 TEST(CpuCache, PassesNanOn) {

@@ -8,6 +8,12 @@ inline constexpr int64_t kGroupLanes = kTileVectors * kLanes;
 // An odd number of cache lines, so that rows do not compete for the same cache sets.
 inline int64_t odd_stride(int64_t floats) { return (ceil_div(floats, 16) | 1) * 16; }
 
+// Rows are packed and multiplied in whole steps. Those beyond a page's own are finite, and no query
+// sees them.
+inline int whole_rows(int rows) {
+  return static_cast<int>(round_up(rows, int64_t{kDepthStep} * kPack));
+}
+
 // A page's keys as words, row by row.
 struct PackedKeys {
   PackedKeys(int width, Scratch& scratch)
@@ -132,14 +138,13 @@ class ManyQueries {
   int32_t last_position() const { return positions_[lanes_.size() - 1]; }
   int64_t groups() const { return ceil_div(lanes_.size(), kGroupLanes); }
 
-  // The packed rows are an even number: any beyond the page's own is finite, and seen by no query.
   void attend(const Page& page, const PackedKeys& keys, const PackedValues& values,
               Prefetch& next_keys, Prefetch& next_values) {
     lanes_.each_group([&]<int kVectors>(int64_t first) HWY_ATTR {
       constexpr int64_t kWidth = kVectors * kLanes;
       const int seen = std::min(page.rows, positions_[first + kWidth - 1] + 1 - page.first);
       if (seen <= 0) return;
-      const int rows = seen + seen % 2;
+      const int rows = whole_rows(seen);
       lanes_.score<kVectors>(first, keys, rows, scores_, kWidth, next_keys);
       for (int64_t lane = 0; lane < kWidth && positions_[first + lane] + 1 - page.first < rows;
            ++lane) {
@@ -241,7 +246,7 @@ inline void attend_many(const PagedTask& task, Scratch& scratch) {
 
   for (int index = task.first_page; index < task.end_page; ++index) {
     const Page page(task, index, queries.last_position());
-    for (int row = 0; row < page.rows + page.rows % 2; row += kPack) {
+    for (int row = 0; row < whole_rows(page.rows); row += kPack) {
       for (int p = 0; p < kPack; ++p) {
         decode_row(task.keys, page, row + p, decoded + p * stride);
         keys.set(row + p, decoded + p * stride);
@@ -277,7 +282,7 @@ inline void attend_expanded(const PagedTask& task, Scratch& scratch) {
 
   for (int index = task.first_page; index < task.end_page; ++index) {
     const Page page(task, index, queries.last_position());
-    const int rows = page.rows + page.rows % 2;
+    const int rows = whole_rows(page.rows);
     for (int row = 0; row < rows; ++row) {
       decode_row(task.keys, page, row, decoded);
       latents.set(row, decoded);

@@ -110,6 +110,8 @@ HWY_INLINE void pack_values(const float* const (&rows)[kPack], int dim, float* w
   for (int64_t d = 0; d < dim; d += kLanes) store(words + d, pack(rows, d, scales));
 }
 
+inline constexpr int kDepthStep = 2;
+
 // sum[m][lane] = Σ over k < depth of a[m * a_row + k * a_step] · b[k][lane], and then
 //   for scores:  c[m][lane] = sum * b_units[lane] * factors[m]
 //   otherwise:   c[m][lane] = sum * b_units[lane] + c[m][lane] * factors[lane]
@@ -117,8 +119,8 @@ struct WordProduct {
   const float* a;
   int64_t a_row;
   int64_t a_step;
-  int rows;  // even
-  int depth;
+  int rows;   // even
+  int depth;  // a multiple of kDepthStep
   const float* b;
   const float* b_units;
   const float* factors;
@@ -136,18 +138,20 @@ HWY_NOINLINE void multiply_tile(const WordProduct& product, int64_t first) {
   const float* a = product.a + first * a_row;
   const float* b = product.b;
   const float* const end = b + kVectors * kLanes * product.depth;
+  // A loop with one way in and out, or GCC keeps the sums in memory.
   do {
-    Vector lanes[kVectors];
+#pragma GCC unroll 2
+    for (int k = 0; k < kDepthStep; ++k, a += a_step, b += kVectors * kLanes) {
+      Vector lanes[kVectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < kVectors; ++v) lanes[v] = load(b + v * kLanes);
+      for (int v = 0; v < kVectors; ++v) lanes[v] = load(b + v * kLanes);
 #pragma GCC unroll 6
-    for (int m = 0; m < kRows; ++m) {
-      const Vector word = splat(a[m * a_row]);
+      for (int m = 0; m < kRows; ++m) {
+        const Vector word = splat(a[m * a_row]);
 #pragma GCC unroll 4
-      for (int v = 0; v < kVectors; ++v) add_product(sums[m][v], word, lanes[v]);
+        for (int v = 0; v < kVectors; ++v) add_product(sums[m][v], word, lanes[v]);
+      }
     }
-    a += a_step;
-    b += kVectors * kLanes;
   } while (b < end);
   float* const tile = product.c + first * product.c_stride;
   const int64_t stride = product.c_stride;
