@@ -22,7 +22,6 @@
 HWY_BEFORE_NAMESPACE();
 #include "backends/cpu/simd/vector-inl.h"
 #include "backends/cpu/simd/tile-inl.h"
-#include "backends/cpu/simd/attention-inl.h"
 // clang-format on
 
 namespace synod::cpu::HWY_NAMESPACE {
@@ -33,7 +32,6 @@ VectorKernels vector_kernels() {
           .add_scaled = add_scaled,
           .gate = gate,
           .to_half = to_half,
-          .attend = attend,
           .multiply_panel = multiply_panel,
           .read_memory = read_memory,
           .burn = burn};

@@ -152,32 +152,6 @@ struct MatrixKernels {
   const CodeFormat* codes = nullptr;
 };
 
-// Softmax attention of some queries over some pages of one cached head, left unnormalised so that
-// results for other pages can be merged in. Cached numbers are F16.
-struct AttentionTask {
-  static constexpr int kMostQueries = 64;
-  static constexpr int kDimStep = 16;  // key_dim and value_dim are multiples of it
-
-  int queries;
-  const float* q;            // [queries, key_dim], already scaled
-  const int32_t* positions;  // the last that each query sees, ascending
-  int key_dim;
-  int value_dim;
-
-  const uint16_t* keys;    // [kPageRows, key_dim] in page 0
-  const uint16_t* values;  // [kPageRows, value_stride] in page 0
-  int value_stride;
-  int64_t page_stride;
-  const int32_t* pages;  // the sequence's table
-  int first_page;
-  int end_page;
-
-  float* peaks;    // [queries] the highest score
-  float* totals;   // [queries] the sum of exp(score - peak)
-  float* out;      // [queries, value_dim] the sum of exp(score - peak) * value
-  float* scratch;  // 2 * kMostQueries * (key_dim + kPageRows) numbers
-};
-
 // Floating-point kernels, from one source for every instruction set.
 struct VectorKernels {
   float (*dot)(const float* a, const float* b, int64_t count);
@@ -188,7 +162,6 @@ struct VectorKernels {
   // gate = silu(gate) ⊙ up, rounding `count` up to a multiple of kPanelRows
   void (*gate)(float* gate, const float* up, int64_t count);
   void (*to_half)(uint16_t* out, const float* x, int64_t count);
-  void (*attend)(const AttentionTask& task);
   // MatrixKernels::multiply for a panel of F32 [cols, kPanelRows]
   void (*multiply_panel)(const std::byte* panel, int64_t col, int cols, const Product& product,
                          Lookahead ahead);

@@ -123,7 +123,7 @@ HWY_INLINE void soften(float* scores, int seen, float& peak, float& total, std::
   total += lane_sum(sum);
 }
 
-inline void attend_few(const PagedTask& task, Scratch& scratch) {
+inline void attend_few(const AttentionTask& task, Scratch& scratch) {
   const int count = task.count;
   const int64_t key_dim = padded(task.keys.numbers);
   const int64_t value_dim = padded(task.values.numbers);

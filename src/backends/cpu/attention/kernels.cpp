@@ -28,7 +28,7 @@ HWY_BEFORE_NAMESPACE();
 
 namespace synod::cpu::attention::HWY_NAMESPACE {
 
-void attend(const PagedTask& task, std::span<float> memory) {
+void attend(const AttentionTask& task, std::span<float> memory) {
   Scratch scratch(memory);
   if (task.expansion) return attend_expanded(task, scratch);
   task.count <= kFewQueries ? attend_few(task, scratch) : attend_many(task, scratch);

@@ -45,7 +45,7 @@ struct Expansion {
   int made_key_dim;  // all three are multiples of kAttentionDimStep
 };
 
-struct PagedTask {
+struct AttentionTask {
   int count;
   const TaskQueries* queries;
   CachedRows keys;
@@ -70,7 +70,7 @@ constexpr int64_t attention_scratch(int64_t queries, int64_t key_dim, int64_t va
 
 struct AttentionKernel {
   std::string_view name;
-  void (*attend)(const PagedTask& task, std::span<float> scratch);
+  void (*attend)(const AttentionTask& task, std::span<float> scratch);
 };
 
 // The best that this processor runs within an InstructionSet of that name.

@@ -116,7 +116,7 @@ class Lanes {
 // A task's queries, and what they have gathered so far.
 class ManyQueries {
  public:
-  ManyQueries(const PagedTask& task, int key_dim, int value_dim, Scratch& scratch)
+  ManyQueries(const AttentionTask& task, int key_dim, int value_dim, Scratch& scratch)
       : task_(task),
         value_dim_(value_dim),
         lanes_(task.count, key_dim, scratch),
@@ -220,7 +220,7 @@ class ManyQueries {
     }
   }
 
-  const PagedTask& task_;
+  const AttentionTask& task_;
   int value_dim_;
   Lanes lanes_;
   int32_t* positions_;
@@ -236,7 +236,7 @@ HWY_INLINE void decode_row(const CachedRows& cached, const Page& page, int row, 
   decode_row(cached, cached.first + page.at + std::min(row, page.rows - 1) * cached.stride, out);
 }
 
-inline void attend_many(const PagedTask& task, Scratch& scratch) {
+inline void attend_many(const AttentionTask& task, Scratch& scratch) {
   const PackedKeys keys(padded(task.keys.numbers), scratch);
   const PackedValues values(padded(task.values.numbers), scratch);
   ManyQueries queries(task, keys.dim, values.dim, scratch);
@@ -266,7 +266,7 @@ inline void attend_many(const PagedTask& task, Scratch& scratch) {
 
 // A head's keys and values are made from the latent rows as scores are: with its weights for
 // queries.
-inline void attend_expanded(const PagedTask& task, Scratch& scratch) {
+inline void attend_expanded(const AttentionTask& task, Scratch& scratch) {
   const Expansion& expansion = *task.expansion;
   const int made = expansion.value_dim + expansion.made_key_dim;
   const int rest = padded(task.keys.numbers) - expansion.rank;

@@ -75,7 +75,7 @@ class Scratch {
 
 // One of a task's pages.
 struct Page {
-  Page(const PagedTask& task, int index, int32_t last_position)
+  Page(const AttentionTask& task, int index, int32_t last_position)
       : first(index * kPageRows),
         rows(std::min(kPageRows, last_position + 1 - first)),
         at(task.pages[index] * task.page_bytes),

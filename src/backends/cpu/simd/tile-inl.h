@@ -1,11 +1,11 @@
-// The floating-point product that panels and attention share.
+// The floating-point product of panels.
 
 namespace synod::cpu::HWY_NAMESPACE {
 
 inline constexpr int kTileRows = 6;
 inline constexpr int kTileCols = 16;
 inline constexpr int kTileVectors = kTileCols / kLanes;
-static_assert(kTileCols == kPanelRows && kTileCols == AttentionTask::kDimStep);
+static_assert(kTileCols == kPanelRows);
 
 // [kRows, kTileCols] sums in registers: twelve of AVX2's sixteen, which leaves two for a row of b
 // and one for a number of a. Bound by multiply-adds.
