@@ -13,8 +13,8 @@ class DryRun : public HostBackend {
     uint64_t multiply_adds = 0;  // with weights; attention's own are left out
     uint64_t weight_bytes = 0;   // for one row
     uint64_t memory = 0;         // temporary
-    uint64_t workspace = 0;  // its part of that
-    uint64_t scratch = 0;  // what an accelerator needs beside the workspace
+    uint64_t workspace = 0;      // its part of that
+    uint64_t scratch = 0;        // what an accelerator needs beside the workspace
     int experts = 0;             // routed ones in a layer
     int experts_used = 0;
   };

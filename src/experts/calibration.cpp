@@ -33,10 +33,12 @@ double time_cpu(HostLayer& layer, int64_t rows, int used, int skipped_rounds) {
   double best = kNever;
   for (int round = skipped_rounds; round < skipped_rounds + kRounds; ++round) {
     for (size_t i = 0; i < experts.size(); ++i) {
-      experts[i] = static_cast<int32_t>((size_t{1} * round * used + i % used) % matrices.gate.size());
+      experts[i] =
+          static_cast<int32_t>((size_t{1} * round * used + i % used) % matrices.gate.size());
     }
     const auto start = Clock::now();
-    layer.run(view_of(out, rows), view_of(x, rows), {view_of(experts, rows), view_of(weights, rows)});
+    layer.run(view_of(out, rows), view_of(x, rows),
+              {view_of(experts, rows), view_of(weights, rows)});
     best = std::min(best, since(start) / used);
   }
   return best;

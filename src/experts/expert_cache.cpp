@@ -8,7 +8,8 @@
 namespace synod {
 namespace {
 
-// In a window, for each layer. A copy starts in each wait for the device, so there is time for more.
+// In a window, for each layer. A copy starts in each wait for the device, so there is time for
+// more.
 constexpr size_t kMostSwaps = 4;
 constexpr float kEmpty = -std::numeric_limits<float>::infinity();
 

@@ -89,7 +89,8 @@ size_t CacheFiller::pump() {
   do {
     const ExpertCache::Fill& fill = waiting[started_];
     const ExpertSource& source = *sources_[fill.layer];
-    const size_t end = source.pinned ? source.bytes : std::min(source.bytes, offset_ + kStagedBytes);
+    const size_t end =
+        source.pinned ? source.bytes : std::min(source.bytes, offset_ + kStagedBytes);
     link_.send(source, fill.expert, fill.place, offset_, end);
     sent += end - offset_;
     offset_ = end % source.bytes;

@@ -53,7 +53,11 @@ class HybridExperts::State {
   class Handle;
 
   State(Accelerator& accelerator, ThreadPool& threads, const Sizes& sizes, const ExpertPolicy& how)
-      : device(accelerator), link(accelerator, threads), pool_(threads), sizes_(sizes), policy_(how) {}
+      : device(accelerator),
+        link(accelerator, threads),
+        pool_(threads),
+        sizes_(sizes),
+        policy_(how) {}
   ~State();
 
   void start(Address memory, size_t bytes);
@@ -184,7 +188,9 @@ int HybridExperts::State::expected_copies(int layer, int64_t rows, int lacking) 
   const ExpectedSplit split =
       expect_split(rows, experts_, sizes_.experts_used, lacking, costs(layer, rows));
   const int chosen = split.copied + split.on_cpu;
-  return policy_.copy == Copy::all ? chosen : policy_.copy == Copy::half ? chosen / 2 : split.copied;
+  return policy_.copy == Copy::all    ? chosen
+         : policy_.copy == Copy::half ? chosen / 2
+                                      : split.copied;
 }
 
 // The link should run on through a layer's dense part, whose time grows with the rows as the
@@ -223,8 +229,8 @@ void HybridExperts::State::begin(int layer, Tensor x, const Routes& routes) {
   x_ = x;
   routes_ = routes;
   if (holds_all(layer) && policy_.swap != ExpertPolicy::Swap::always) return;
-  inputs_sent_ = policy_.copy == Copy::measured ? x.rows <= kFewRows || cpu_helps_
-                                                : policy_.copy != Copy::all;
+  inputs_sent_ =
+      policy_.copy == Copy::measured ? x.rows <= kFewRows || cpu_helps_ : policy_.copy != Copy::all;
   send_to_host(chosen_, routes.experts);
   if (inputs_sent_) {
     send_to_host(weights_, routes.weights);
@@ -351,8 +357,8 @@ void HybridExperts::State::copy_ahead(int layer) {
   ExpertCache& cache = filler->cache();
   const ExpertSource& source = layers[layer].source;
   const size_t capacity = bays_->capacity(source);
-  const size_t count = std::min<size_t>(
-      Bays::kCount * capacity, expected_copies(layer, rows, experts_ - cache.held(layer)));
+  const size_t count = std::min<size_t>(Bays::kCount * capacity,
+                                        expected_copies(layer, rows, experts_ - cache.held(layer)));
   if (count == 0) return;
   if (!std::exchange(step_is_running_, true)) {
     // The step before may still be using the memory that the bays have now.

@@ -66,7 +66,9 @@ void Link::send(const ExpertSource& source, int expert, Address place, size_t be
   }
 }
 
-bool Link::can_stage() { return !stages_[next_stage_].read || stages_[next_stage_].read->reached(); }
+bool Link::can_stage() {
+  return !stages_[next_stage_].read || stages_[next_stage_].read->reached();
+}
 
 void Link::send_staged(const ExpertSource::Share& share, int expert, Address block, size_t begin,
                        size_t end) {

@@ -122,9 +122,8 @@ class Simulated : public Accelerator {
 
   void upload(Address to, std::span<const std::byte> from) override {
     SYNOD_CHECK(from.empty() || owns(to, from.size()));
-    main_->push([this, to, copy = std::vector(from.begin(), from.end())] {
-      reference_.upload(to, copy);
-    });
+    main_->push(
+        [this, to, copy = std::vector(from.begin(), from.end())] { reference_.upload(to, copy); });
   }
 
   void copy(Address to, Address from, size_t bytes) override {

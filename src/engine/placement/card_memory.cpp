@@ -105,7 +105,8 @@ void CardMemory::use_pages(int64_t count) {
     const KvPages& layer = pages_[i];
     withhold(page_regions_[i], count * layer.page_bytes);
     for (int64_t page = pages_in_use_; page < count; page += kPageRun) {
-      device_.copy(layer.address + page * layer.page_bytes, layer.address + zeros * layer.page_bytes,
+      device_.copy(layer.address + page * layer.page_bytes,
+                   layer.address + zeros * layer.page_bytes,
                    std::min(kPageRun, count - page) * layer.page_bytes);
     }
   }

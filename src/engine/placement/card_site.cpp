@@ -33,9 +33,10 @@ void CardSite::start(std::vector<KvPages> pages, int64_t page_count) {
   memory_->use_pages(1);
   experts_->fill_cache();
   const BaseRates& rates = experts_->rates();
-  log::info("{}: {} of cached experts. Others cross at {:.1f} GB/s{}, or the CPU reads them at {:.1f}.",
-            card_.gpu.name, format_bytes(experts_->cache_bytes()), 1e-9 / rates.link,
-            experts_->pinned() ? "" : ", staged", 1e-9 / (rates.cpu_expert + rates.cpu_row));
+  log::info(
+      "{}: {} of cached experts. Others cross at {:.1f} GB/s{}, or the CPU reads them at {:.1f}.",
+      card_.gpu.name, format_bytes(experts_->cache_bytes()), 1e-9 / rates.link,
+      experts_->pinned() ? "" : ", staged", 1e-9 / (rates.cpu_expert + rates.cpu_row));
 }
 
 void CardSite::use_pages(int64_t count) {

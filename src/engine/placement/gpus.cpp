@@ -66,8 +66,8 @@ std::unique_ptr<Accelerator> open_gpu(const AcceleratorKind& kind, const Acceler
     const std::lock_guard lock(listings_mutex);
     Listing& listing = *std::ranges::find(listings(), kind.name, &Listing::kind);
     std::erase_if(listing.gpus, [&](const Gpu& gpu) { return gpu.info.index == info.index; });
-    listing.reason = fmt::format("{}{} ({}) is not used: {}", kind.name, info.index, info.name,
-                                 error.what());
+    listing.reason =
+        fmt::format("{}{} ({}) is not used: {}", kind.name, info.index, info.name, error.what());
     throw UnusableDevice("{}", listing.reason);
   }
 }
@@ -121,7 +121,8 @@ bool read_fault(std::string_view word, std::string_view key, auto& value) {
 }
 
 // "simulated", and then its faults. An allocation fails only the first time that a card is opened.
-std::vector<Gpu> simulated_gpus(const std::vector<std::string>& words, const EngineOptions& options) {
+std::vector<Gpu> simulated_gpus(const std::vector<std::string>& words,
+                                const EngineOptions& options) {
   const Speeds speeds = Speeds().changed_by(options.placement.speeds);
   SimulatedCard card = {.bytes_per_second = speeds.vram, .link_bytes_per_second = speeds.link};
   for (const std::string& word : std::span(words).subspan(1)) {
@@ -131,7 +132,8 @@ std::vector<Gpu> simulated_gpus(const std::vector<std::string>& words, const Eng
       card.pins = false;
     } else if (!read_fault(word, "taken=", card.taken) &&
                !read_fault(word, "failing=", card.failing)) {
-      throw UsageError("--device: '{}' is not one of eager, unpinned, taken=N and failing=N.", word);
+      throw UsageError("--device: '{}' is not one of eager, unpinned, taken=N and failing=N.",
+                       word);
     }
   }
   std::vector<Gpu> gpus;

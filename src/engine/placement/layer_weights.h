@@ -9,7 +9,7 @@ struct LayerWeights {
   struct Part {
     uint64_t bytes = 0;
     uint64_t padding = 0;  // that a GPU may add
-    int64_t savings = 0;  // if it were rounded to Q8_0
+    int64_t savings = 0;   // if it were rounded to Q8_0
   };
 
   Part dense;

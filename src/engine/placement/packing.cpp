@@ -146,7 +146,8 @@ Packing Packer::pack(const Attempt& attempt) {
   placement.most_cache = options_.expert_cache.value_or(std::numeric_limits<int64_t>::max());
   for (size_t i = 0; i < survey_.shapes.size(); ++i) {
     const KvShape& shape = survey_.shapes[i];
-    const int64_t page_bytes = gpus_[0].exact_pages ? 4 * shape.numbers() : cache_token_bytes(shape);
+    const int64_t page_bytes =
+        gpus_[0].exact_pages ? 4 * shape.numbers() : cache_token_bytes(shape);
     const bool on_card = std::ssize(survey_.shapes) <= attempt.gpu_layers + static_cast<int>(i);
     placement.layers.push_back({.experts = on_card ? attempt.homes[i] : ExpertHome::host,
                                 .weights = survey_.weights[i + 1],
@@ -205,8 +206,8 @@ void Packer::size_cache(Placement& placement, int index, uint64_t room) const {
   const uint64_t most = std::min(card.cacheable, placement.most_cache);
   card.arena += std::min(room, most + block * survey_.experts);
   const StepMemory decode = placement.memory_for(1, 1, 0);
-  const uint64_t spare = card.arena + card.vision - decode.workspace - decode.scratch -
-                         least_bays(placement, index);
+  const uint64_t spare =
+      card.arena + card.vision - decode.workspace - decode.scratch - least_bays(placement, index);
   uint64_t lent = 0;
   const auto paged = std::ranges::count_if(placement.layers, [&](const Layer& layer) {
     return layer.card == index && layer.pages_on_card;

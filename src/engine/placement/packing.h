@@ -28,7 +28,7 @@ struct Attempt {
 
 struct Packing {
   Placement placement;
-  bool fits = false;    // but perhaps for the pages
+  bool fits = false;     // but perhaps for the pages
   int paged_layers = 0;  // whose pages are on a card
 };
 

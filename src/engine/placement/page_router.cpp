@@ -24,7 +24,8 @@ PageRouter::PageRouter(const Placement& placement, std::function<Backend&(int)> 
 KvPages PageRouter::allocate_pages(const KvShape& shape, int64_t pages) {
   const Placement::Layer& layer = placement_.layers.at(layers_.size());
   const int card = layer.pages_on_card ? layer.card : Placement::kHost;
-  KvPages result = layers_.emplace_back(Layer{card, backend_of_(card).allocate_pages(shape, pages)}).pages;
+  KvPages result =
+      layers_.emplace_back(Layer{card, backend_of_(card).allocate_pages(shape, pages)}).pages;
   result.address = Address{layers_.size()} << kOffsetBits;
   page_count_ = pages;
   return result;

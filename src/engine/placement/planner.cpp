@@ -61,10 +61,11 @@ Planner::Planner(const Survey& survey, const DeviceChoice& devices, const Engine
       options_(options),
       plan_(plan),
       packer_(survey, devices.gpus, options.placement),
-      wanted_{.context = options.context > 0 ? options.context
-                                             : std::min(plan.trained_context, kAgentContext),
-              .gpu_layers = std::min(options.placement.gpu_layers.value_or(plan.layers), plan.layers),
-              .rounded = rounded},
+      wanted_{
+          .context =
+              options.context > 0 ? options.context : std::min(plan.trained_context, kAgentContext),
+          .gpu_layers = std::min(options.placement.gpu_layers.value_or(plan.layers), plan.layers),
+          .rounded = rounded},
       demands_(read_overrides(options.placement.overrides, plan.layers, notes)) {
   std::fill_n(demands_.begin(), std::min(options.placement.cpu_expert_layers, plan.layers),
               ExpertHome::host);
@@ -228,9 +229,9 @@ void place_on_gpus(const Survey& survey, const DeviceChoice& devices, const Engi
   if (!planner.choose()) {
     if (options.placement.gpu_layers == 0) return;
     const Gpu& gpu = std::ranges::max(devices.gpus, {}, &Gpu::memory);
-    const std::string reason =
-        fmt::format("{} has {} of memory for Synod, which is too little for one layer of this model",
-                    gpu.name, format_bytes(gpu.memory));
+    const std::string reason = fmt::format(
+        "{} has {} of memory for Synod, which is too little for one layer of this model", gpu.name,
+        format_bytes(gpu.memory));
     if (options.device != "auto") throw Error("{}. Use --device cpu.", reason);
     return log::warning("{}, so the CPU runs it.", reason);
   }

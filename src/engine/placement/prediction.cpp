@@ -50,7 +50,8 @@ class Timing {
     const auto count = static_cast<double>(rows);
     const auto pages = static_cast<double>(full ? plan_.cache_bytes_per_token * plan_.context : 0);
     if (!plan_.placement) {
-      const uint64_t read = rows > 1 ? plan_.dense_bytes + plan_.expert_bytes : plan_.bytes_per_token;
+      const uint64_t read =
+          rows > 1 ? plan_.dense_bytes + plan_.expert_bytes : plan_.bytes_per_token;
       return cpu_.seconds(static_cast<double>(read) + pages,
                           count * static_cast<double>(plan_.prompt_weights));
     }
@@ -94,8 +95,9 @@ class Timing {
             .costs(rows, plan_.hidden, weights.expert_block);
     costs.link_backlog = -dense;
     const auto lacking = static_cast<int>((1 - share) * plan_.experts);
-    return dense + std::max(gpu_.seconds(read, multiplied),
-                            expect_split(rows, plan_.experts, plan_.experts_used, lacking, costs).seconds);
+    return dense +
+           std::max(gpu_.seconds(read, multiplied),
+                    expect_split(rows, plan_.experts, plan_.experts_used, lacking, costs).seconds);
   }
 
   const Plan& plan_;
@@ -137,7 +139,8 @@ Prediction predict_speed(const Plan& plan, const Speeds& speeds) {
                            plan.step_rows / model.step_seconds(plan.step_rows, false)};
   if (!plan.placement || plan.expert_bytes == 0) return prediction;
   for (const Layer& layer : plan.placement->layers) {
-    prediction.hit_rate += model.held(layer, 1, false) * layer.weights.experts.bytes / plan.expert_bytes;
+    prediction.hit_rate +=
+        model.held(layer, 1, false) * layer.weights.experts.bytes / plan.expert_bytes;
   }
   return prediction;
 }

@@ -52,10 +52,11 @@ std::vector<std::pair<std::string, std::string>> describe_placement(const Plan& 
   std::vector<std::pair<std::string, std::string>> lines;
   for (int index = 0; index < std::ssize(placement.cards); ++index) {
     const Placement::Card& card = placement.cards[index];
-    lines.emplace_back(
-        card.gpu.name,
-        fmt::format("{}, {}: {}", card.gpu.info.name, format_bytes(card.gpu.memory),
-                    layers_where(placement, [&](const Layer& each) { return each.card == index; })));
+    lines.emplace_back(card.gpu.name,
+                       fmt::format("{}, {}: {}", card.gpu.info.name, format_bytes(card.gpu.memory),
+                                   layers_where(placement, [&](const Layer& each) {
+                                     return each.card == index;
+                                   })));
     lines.emplace_back("  Holds", uses_of(card));
     if (card.cacheable > 0) lines.emplace_back("  Expert cache", cache_of(card));
   }
@@ -66,8 +67,9 @@ std::vector<std::pair<std::string, std::string>> describe_placement(const Plan& 
   add("On the CPU", [](const Layer& layer) { return layer.card == Placement::kHost; });
   add("CPU attends for",
       [](const Layer& layer) { return layer.card != Placement::kHost && !layer.pages_on_card; });
-  add("Never cached",
-      [](const Layer& layer) { return layer.shares_experts() && layer.experts == ExpertHome::host; });
+  add("Never cached", [](const Layer& layer) {
+    return layer.shares_experts() && layer.experts == ExpertHome::host;
+  });
   return lines;
 }
 

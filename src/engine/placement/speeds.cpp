@@ -41,7 +41,8 @@ Speeds Speeds::changed_by(std::string_view text) const {
     const std::string_view item = text.substr(0, text.find(','));
     text.remove_prefix(std::min(text.size(), item.size() + 1));
     if (!read_item(item, speeds)) {
-      throw UsageError("positive numbers for some of ram, link, vram, cpu and gpu, as ram=400,link=50");
+      throw UsageError(
+          "positive numbers for some of ram, link, vram, cpu and gpu, as ram=400,link=50");
     }
   }
   return speeds;
