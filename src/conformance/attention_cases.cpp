@@ -71,7 +71,9 @@ class Attender {
   void fill(const std::vector<int32_t>& pages, const std::vector<int>& counts) {
     std::vector<int32_t> positions;
     std::vector<int32_t> tables;
+    std::vector<Stretch> stretches;
     for (size_t page = 0; page < pages.size(); ++page) {
+      if (counts[page] > 0) stretches.push_back({counts[page], 0});
       for (int position = 0; position < counts[page]; ++position) {
         positions.push_back(position);
         tables.push_back(static_cast<int32_t>(page));
@@ -85,8 +87,9 @@ class Attender {
       narrow.weights_ = {trial_.weight(quant::kBF16, layer_.shape.value_dim, 8),
                          trial_.weight(quant::kBF16, 8, layer_.shape.value_dim)};
     }
-    narrow.run(narrow.make_step(std::ssize(positions)),
-               {trial_.indices(positions), trial_.indices(tables), trial_.indices(pages)});
+    narrow.run(
+        narrow.make_step(std::ssize(positions)),
+        {trial_.indices(positions), trial_.indices(tables), trial_.indices(pages), stretches});
   }
 
   // A latent layer has a product on each side, and the scores double the first one's error. A CPU
@@ -163,9 +166,13 @@ void paged(Trial& trial, const Layer& layer, const std::vector<Sequence>& sequen
   }
   attender.fill(filled, counts);
 
-  const RowMap rows = {trial.indices(positions), trial.indices(tables), trial.indices(pages)};
+  RowMap rows = {trial.indices(positions), trial.indices(tables), trial.indices(pages)};
   const Attender::Step step = attender.make_step(std::ssize(positions));
   for (int i = 0; i < steps; ++i) {
+    std::vector<Stretch> stretches;
+    for (const Sequence& s : sequences) stretches.push_back({s.rows, s.cached + i * s.rows});
+    // The last of several steps goes without.
+    rows.stretches = std::span(stretches).first(i > 0 && i == steps - 1 ? 0 : stretches.size());
     trial.write(rows.positions, positions);
     attender.run(step, rows);
     trial.expect(step.out, attender.tolerance());
@@ -228,7 +235,7 @@ void add_paged_cases(std::vector<Case>& cases) {
     const bool main = &layer == &layers[0].second || &layer == &layers[1].second;
     const Extent first = main ? Extent::brief : Extent::usual;
     add(name, "decode", first, layer, {{126, 1}}, 4);
-    add(name, "few", Extent::usual, layer, {{0, 1}, {61, 5}, {200, 3}});
+    add(name, "few", Extent::usual, layer, {{0, 1}, {61, 5}, {200, 3}}, 2);
     add(name, "prompt", first, layer, {{30, 70}, {64, 1}, {0, 9}});
     if (!main) continue;
     add(name, "first", Extent::usual, layer, {{0, 1}}, 2);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "base/error.h"
 
@@ -72,12 +73,21 @@ struct KvPages {
   size_t page_bytes = 0;
 };
 
+// One sequence's rows in a step.
+struct Stretch {
+  int32_t rows = 0;
+  int32_t position = 0;  // of the first
+};
+
 // Where each row of a step stands. Position p of row r's sequence lies in page
 // pages[tables[r] + p / kPageRows]. A sequence's rows are adjacent, at consecutive positions.
 struct RowMap {
   Indices positions;  // [rows, 1]
   Indices tables;     // [rows, 1]
   Indices pages;      // the sequences' page tables, end to end
+  // What the host knows of the same rows, in their order, for a device to divide its work by. It
+  // may be empty, and lasts only while an operation is being queued.
+  std::span<const Stretch> stretches = {};
 };
 
 // Each row's chosen experts, and the weights of their outputs. Both are [rows, top_k]. A negative
