@@ -1,0 +1,186 @@
+#include "cache/page_store.h"
+
+#include <algorithm>
+#include <csignal>
+#include <map>
+
+namespace synod::cache {
+namespace {
+
+constexpr uint64_t kLabelBytes = 1024;
+// The folder is surveyed each time that this share of its limit has been written, and pruning
+// leaves as much free.
+constexpr uint64_t kSlack = 16;
+// Bounds the time of a lookup where many conversations part, at the cost of under a page.
+constexpr int kMostLabelsRead = 32;
+
+// Tells by its name alone whether a page is a start of `symbols`.
+class Starts {
+ public:
+  Starts(const Digest& parent, Symbols symbols) : parent_(parent), symbols_(symbols) {}
+
+  bool has(const PageName& name) {
+    if (name.rows > std::ssize(symbols_)) return false;
+    const auto [key, is_new] = keys_.try_emplace(name.rows);
+    if (is_new) key->second = page_key(parent_, symbols_.first(name.rows));
+    return key->second == name.key;
+  }
+
+ private:
+  Digest parent_;
+  Symbols symbols_;
+  std::map<int64_t, Digest> keys_;
+};
+
+}  // namespace
+
+PageStore::PageStore(Setup setup)
+    : setup_(std::move(setup)),
+      folder_(setup_.folder),
+      footprint_(Folder::footprint(setup_.page_bytes + kLabelBytes)),
+      limit_(setup_.limit.value_or(UINT64_MAX)),
+      writer_([this] { run(); }) {}
+
+PageStore::~PageStore() {
+  {
+    const std::lock_guard lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  writer_.join();
+}
+
+Path PageStore::path_of(const Digest& parent, Symbols symbols) const {
+  return folder_.page_file(setup_.identity, parent,
+                           {page_key(parent, symbols), std::ssize(symbols)});
+}
+
+bool PageStore::takes(int64_t index) const {
+  const std::lock_guard lock(mutex_);
+  return (index + 1) * footprint_ <= limit_ - limit_ / kSlack * 3;
+}
+
+bool PageStore::queue_is_full() const {
+  const std::lock_guard lock(mutex_);
+  return std::ssize(queue_) >= setup_.queue_pages;
+}
+
+void PageStore::put(const Digest& parent, Symbols symbols, std::shared_ptr<const Bytes> state) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return std::ssize(queue_) < setup_.queue_pages; });
+  queue_.push_back({{setup_.identity, parent, {symbols.begin(), symbols.end()}}, std::move(state)});
+  changed_.notify_all();
+}
+
+std::shared_ptr<const Bytes> PageStore::waiting_state(const Digest& parent, Symbols symbols) const {
+  const std::lock_guard lock(mutex_);
+  for (const auto& [label, state] : queue_) {
+    if (label.parent == parent && std::ranges::equal(label.symbols, symbols)) return state;
+  }
+  return nullptr;
+}
+
+bool PageStore::use(const Digest& parent, Symbols symbols) const {
+  return waiting_state(parent, symbols) || touch(path_of(parent, symbols));
+}
+
+bool PageStore::read(const Digest& parent, Symbols symbols, Bytes& state) const {
+  if (const auto waiting = waiting_state(parent, symbols)) {
+    state = *waiting;
+    return true;
+  }
+  return folder_.read(path_of(parent, symbols), [&](const File& file) {
+    const PageReader reader(file);
+    const PageLabel& label = reader.label();
+    if (label.identity != setup_.identity || label.parent != parent ||
+        !std::ranges::equal(label.symbols, symbols)) {
+      reader.fail("it holds another page than its name says");
+    }
+    reader.read_state(state, setup_.page_bytes);
+    file.leave_memory();
+  });
+}
+
+std::vector<Symbol> PageStore::closest(const Digest& parent, Symbols wanted) const {
+  std::vector<Symbol> best;
+  const auto offer = [&](Symbols symbols) {
+    const auto merit = [&](Symbols one) { return std::pair(common_length(one, wanted), one.size()); };
+    if (merit(symbols) > merit(best)) best.assign(symbols.begin(), symbols.end());
+  };
+  {
+    const std::lock_guard lock(mutex_);
+    for (const Waiting& page : queue_) {
+      if (page.label.parent == parent) offer(page.label.symbols);
+    }
+  }
+  Starts starts(parent, wanted);
+  std::vector<PageName> names = folder_.pages_after(setup_.identity, parent);
+  std::ranges::sort(names, std::greater(), &PageName::rows);
+  for (int labels_read = 0; const PageName& name : names) {
+    if (starts.has(name)) {
+      offer(wanted.first(name.rows));
+    } else if (labels_read++ < kMostLabelsRead) {
+      folder_.read(folder_.page_file(setup_.identity, parent, name),
+                   [&](const File& file) { offer(PageReader(file).label().symbols); });
+    }
+  }
+  return best;
+}
+
+void PageStore::remove(const Digest& parent, Symbols symbols) {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return queue_.empty(); });
+  if (!folder_.pages_after(setup_.identity, page_key(parent, symbols)).empty()) return;
+  remove_file(path_of(parent, symbols));
+}
+
+void PageStore::run() {
+  // A limit on the size of files is then a failed write, and not the end of the process.
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGXFSZ);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+
+  make_room(0, kNoParent);
+  std::unique_lock lock(mutex_);
+  while (true) {
+    changed_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
+    if (queue_.empty()) return;
+    const Waiting& page = queue_.front();
+    lock.unlock();
+    write(page);
+    lock.lock();
+    queue_.pop_front();
+    changed_.notify_all();
+  }
+}
+
+void PageStore::make_room(uint64_t bytes, const Digest& parent) {
+  const uint64_t limit = setup_.limit ? *setup_.limit : folder_.usual_limit(folder_.survey().bytes);
+  used_ = folder_.prune(limit - std::min(limit, std::max(bytes, limit / kSlack)), parent);
+  written_since_survey_ = 0;
+  const std::lock_guard lock(mutex_);
+  limit_ = limit;
+}
+
+void PageStore::write(const Waiting& page) {
+  const PageLabel& label = page.label;
+  const Path path = path_of(label.parent, label.symbols);
+  if (touch(path)) return;
+  if (written_since_survey_ + footprint_ > limit_ / kSlack) make_room(footprint_, label.parent);
+  if (used_ + footprint_ > limit_) return;
+  if (!folder_.write(path, [&](File& file) { write_page(file, label, *page.state); })) return;
+  used_ += footprint_;
+  written_since_survey_ += footprint_;
+
+  if (const Path description = folder_.model_file(setup_.identity); !touch(description)) {
+    folder_.write(description, [&](File& file) { file.append(bytes_of(setup_.description)); });
+  }
+  // It replaces the shorter page at which the conversation last ended.
+  Starts starts(label.parent, Symbols(label.symbols).first(label.symbols.size() - 1));
+  for (const PageName& name : folder_.pages_after(setup_.identity, label.parent)) {
+    if (starts.has(name)) remove_file(folder_.page_file(setup_.identity, label.parent, name));
+  }
+}
+
+}  // namespace synod::cache
