@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <system_error>
 #include <utility>
@@ -49,6 +50,8 @@ std::optional<File> File::open(const Path& path) {
 }
 
 File File::create(const Path& folder) {
+  // A limit on the size of files is then a failed write, and not the end of the process.
+  std::signal(SIGXFSZ, SIG_IGN);
   make_folder(folder);
   std::string name = folder / fmt::format("{}XXXXXX", kTemporaryPrefix);
   const int descriptor = mkostemp(name.data(), O_CLOEXEC);

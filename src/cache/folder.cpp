@@ -86,7 +86,8 @@ struct Contents {
     for (const Digest& parent : digests_in(folder.model_file(identity).parent_path())) {
       for (const PageName& name : folder.pages_after(identity, parent)) {
         if (auto file = look_at(folder.page_file(identity, parent, name))) {
-          by_parent.emplace(parent, &pages.emplace_back(StoredPage{std::move(*file), identity, name}));
+          by_parent.emplace(parent,
+                            &pages.emplace_back(StoredPage{std::move(*file), identity, name}));
         }
       }
     }

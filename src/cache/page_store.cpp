@@ -1,7 +1,6 @@
 #include "cache/page_store.h"
 
 #include <algorithm>
-#include <csignal>
 #include <map>
 
 namespace synod::cache {
@@ -104,7 +103,9 @@ bool PageStore::read(const Digest& parent, Symbols symbols, Bytes& state) const 
 std::vector<Symbol> PageStore::closest(const Digest& parent, Symbols wanted) const {
   std::vector<Symbol> best;
   const auto offer = [&](Symbols symbols) {
-    const auto merit = [&](Symbols one) { return std::pair(common_length(one, wanted), one.size()); };
+    const auto merit = [&](Symbols one) {
+      return std::pair(common_length(one, wanted), one.size());
+    };
     if (merit(symbols) > merit(best)) best.assign(symbols.begin(), symbols.end());
   };
   {
@@ -135,12 +136,6 @@ void PageStore::remove(const Digest& parent, Symbols symbols) {
 }
 
 void PageStore::run() {
-  // A limit on the size of files is then a failed write, and not the end of the process.
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-
   make_room(0, kNoParent);
   std::unique_lock lock(mutex_);
   while (true) {

@@ -5,6 +5,7 @@
 #include <future>
 #include <queue>
 #include <tuple>
+#include <utility>
 
 #include "cache/page_store.h"
 
@@ -203,7 +204,8 @@ bool PrefixTree::restore_from_disk(Place& place, const Chain& chain, int64_t pag
   const auto start_read = [&] {
     if (next == pages) return;
     reads.push_back(std::async(std::launch::async, [&, index = next++] {
-      return disk_->read(chain.key_before(index), chain.page(index), buffers[index % buffers.size()]);
+      return disk_->read(chain.key_before(index), chain.page(index),
+                         buffers[index % buffers.size()]);
     }));
   };
   for (size_t i = 0; i < buffers.size(); ++i) start_read();

@@ -39,7 +39,8 @@ class PrefixTree {
     bool unfinished = false;  // time ran out
   };
   // Moves `place` over the full pages of `chain` that any tier has, up to the position `end`.
-  Advance advance(Place& place, const Chain& chain, int64_t end, std::chrono::milliseconds patience);
+  Advance advance(Place& place, const Chain& chain, int64_t end,
+                  std::chrono::milliseconds patience);
 
   struct Part {
     int32_t page = 0;  // the caller's own

@@ -12,6 +12,9 @@
 namespace synod {
 namespace {
 
+// Tokens, both of the prompt that is left and of the branch that it does not take.
+constexpr int64_t kCostlyMiss = 512;
+
 // Unless nothing else is left, as when a grammar is complete.
 void ban_if_possible(std::span<const Token> tokens, std::span<float> logits) {
   constexpr float kBanned = -std::numeric_limits<float>::infinity();
@@ -34,6 +37,16 @@ std::vector<Token> checked_prompt(std::vector<Token> prompt, const Plan& plan) {
   return prompt;
 }
 
+cache::Chain chain_of(std::span<const Token> tokens, std::span<const MediaSpan> media) {
+  std::vector<cache::Symbol> symbols(tokens.begin(), tokens.end());
+  for (const MediaSpan& span : media) {
+    SYNOD_CHECK(span.first >= 0 && span.end() <= std::ssize(tokens));
+    std::ranges::copy(cache::media_symbols(span.clip->digest, span.rows),
+                      symbols.begin() + span.first);
+  }
+  return cache::Chain(symbols);
+}
+
 std::vector<ScoredToken> log_softmax(std::span<const float> logits) {
   const float peak = std::ranges::max(logits);
   double total = 0;
@@ -48,29 +61,61 @@ std::vector<ScoredToken> log_softmax(std::span<const float> logits) {
 
 }  // namespace
 
-Job::Job(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan)
+Job::Job(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan, CacheHints hints)
     : request_(std::move(request)),
       stop_tokens_(tokenizer.special().stop),
       context_(plan.context),
       tokens_(checked_prompt(std::move(request_.prompt), plan)),
+      chain_(chain_of(tokens_, request_.media)),
       prompt_size_(std::ssize(tokens_)),
-      sampler_(request_.sampling, tokenizer, plan.vocabulary) {
+      sampler_(request_.sampling, tokenizer, plan.vocabulary),
+      hints_(std::move(hints)) {
   for (const Token token : tokens_) sampler_.accept(token);
 }
 
 int64_t Job::pages() const { return PagedCache::pages_for(std::ssize(tokens_)); }
 
-int64_t Job::start(PrefixPool& pool) {
-  // The last token is always read, for its logits.
-  entry_ = &pool.lease(
-      std::span(tokens_).first(started_ || request_.reuse_cache ? tokens_.size() - 1 : 0),
-      request_.media);
-  if (!std::exchange(started_, true)) progress_.cached_tokens = std::ssize(entry_->tokens);
-  return std::ssize(entry_->tokens);
+int64_t Job::common_length(const Job& other) const {
+  if (!request_.reuse_cache || !other.request_.reuse_cache) return 0;
+  return std::min({chain_.common_length(other.chain_), chain_.size() - 1, other.chain_.size() - 1});
 }
 
+void Job::start(PrefixPool& pool) { lease_ = pool.open(); }
+
 void Job::suspend(PrefixPool& pool) {
-  if (entry_) pool.give_back(*std::exchange(entry_, nullptr));
+  if (!lease_) return;
+  pool.close(*std::exchange(lease_, std::nullopt), chain_);
+  request_.reuse_cache = true;
+}
+
+int64_t Job::newly_held() const {
+  const int64_t counted = progress_.cached_tokens + progress_.prompt_tokens;
+  return std::max<int64_t>(0, std::min(held(), prompt_size_) - counted);
+}
+
+// The last token is always read, for its logits.
+bool Job::take_pages(PrefixPool& pool) {
+  if (!request_.reuse_cache || unread() == 1) return true;
+  const bool done = pool.take_pages(*lease_, chain_, chain_.size() - 1);
+  progress_.cached_tokens += newly_held();
+  return done;
+}
+
+void Job::take_rows(PrefixPool& pool, const Job* lender, int64_t lent) {
+  if (!request_.reuse_cache) return;
+  pool.take_rows(*lease_, chain_, chain_.size() - 1, lender ? &*lender->lease_ : nullptr, lent);
+  progress_.cached_tokens += newly_held();
+  report_miss(pool);
+}
+
+void Job::report_miss(const PrefixPool& pool) {
+  const auto on_miss = std::exchange(hints_.on_miss, nullptr);
+  if (!on_miss || unread() < kCostlyMiss) return;
+  const std::vector<cache::Symbol> branch = pool.other_branch(*lease_, chain_, kCostlyMiss);
+  if (std::ssize(branch) < kCostlyMiss) return;
+  const std::vector<Token> cached(branch.begin(),
+                                  std::ranges::find_if_not(branch, cache::is_token));
+  on_miss(held(), cached);
 }
 
 void Job::end(StopReason reason, std::string error) {
@@ -87,13 +132,12 @@ void Job::publish() {
 }
 
 StepPart Job::next_part(int64_t rows) const {
-  return {entry_->sequence, std::span(tokens_).subspan(entry_->tokens.size(), rows),
-          rows == unread() ? 1 : 0, request_.media};
+  return {lease_->sequence, std::span(tokens_).subspan(held(), rows), rows == unread() ? 1 : 0,
+          request_.media};
 }
 
 int64_t Job::new_pages(int64_t rows) const {
-  const int64_t held = std::ssize(entry_->tokens);
-  return PagedCache::pages_for(held + rows) - PagedCache::pages_for(held);
+  return PagedCache::pages_for(held() + rows) - PagedCache::pages_for(held());
 }
 
 void Job::prepare_constraint() {
@@ -104,11 +148,12 @@ void Job::prepare_constraint() {
   }
 }
 
-void Job::advance(const StepPart& part, std::span<float> logits, double seconds) {
-  entry_->tokens.insert(entry_->tokens.end(), part.tokens.begin(), part.tokens.end());
+void Job::advance(PrefixPool& pool, const StepPart& part, std::span<float> logits, double seconds) {
+  pool.grow(*lease_);
+  // One that asked for no cache goes on with its own pages.
+  if (request_.reuse_cache) pool.share(*lease_, chain_);
   if (progress_.reply_tokens == 0) {
-    progress_.prompt_tokens =
-        std::max(progress_.prompt_tokens, std::ssize(entry_->tokens) - progress_.cached_tokens);
+    progress_.prompt_tokens += newly_held();
     progress_.prompt_seconds += seconds;
   } else {
     progress_.decode_steps += part.logit_rows;
@@ -148,6 +193,7 @@ void Job::take(ReplyToken token) {
   sampler_.accept(token.token);
   if (request_.constraint) request_.constraint->accept(token.token);
   tokens_.push_back(token.token);
+  chain_.push(token.token);
   news_.tokens.push_back(std::move(token));
   if (++progress_.reply_tokens == request_.max_tokens) end(StopReason::max_tokens);
   if (std::ssize(tokens_) > context_) end(StopReason::full_context);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -10,12 +11,12 @@
 
 namespace synod {
 
-// One reply on its way through the scheduler. It survives losing its pages: its tokens are then
-// read again, and it goes on as if nothing had happened.
+// One reply on its way through the scheduler. It survives losing its pages: they are then restored
+// or read again, and it goes on as if nothing had happened.
 class Job {
  public:
   // Throws an Error for a request that the model cannot take.
-  Job(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan);
+  Job(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan, CacheHints hints = {});
 
   const std::shared_ptr<ReplyStream>& stream() const { return stream_; }
   const ReplyProgress& progress() const { return progress_; }
@@ -24,8 +25,10 @@ class Job {
   // What it holds once all its tokens so far have been read.
   int64_t pages() const;
 
-  // Returns how many tokens it found cached.
-  int64_t start(PrefixPool& pool);
+  // How many leading tokens the two can hold in common. The last of each is its own to read.
+  int64_t common_length(const Job& other) const;
+
+  void start(PrefixPool& pool);
   // Its tokens stay cached for as long as the pool can keep them.
   void suspend(PrefixPool& pool);
   // The first reason counts.
@@ -34,33 +37,46 @@ class Job {
   void publish();
 
   // The rest is for a job that has been started.
-  int64_t unread() const { return std::ssize(tokens_) - std::ssize(entry_->tokens); }
+  bool started() const { return lease_.has_value(); }
+  int64_t held() const { return lease_->length; }
+  cache::Symbols held_symbols() const { return chain_.symbols().first(held()); }
+  int64_t unread() const { return std::ssize(tokens_) - held(); }
   bool decoding() const { return unread() == 1 && progress_.reply_tokens > 0; }
   StepPart next_part(int64_t rows) const;
   int64_t new_pages(int64_t rows) const;
 
+  // False while the cache has more to give.
+  bool take_pages(PrefixPool& pool);
+  // The last before it reads. `lender` may be null, and else holds its first `lent` tokens.
+  void take_rows(PrefixPool& pool, const Job* lender, int64_t lent);
+
   bool constrained() const { return request_.constraint != nullptr; }
   // For the step that will give logits. Runs beside it, and does not throw.
   void prepare_constraint();
-  // Takes in a step that ran `part` in `seconds`, and chooses a token from its logits, if any.
-  void advance(const StepPart& part, std::span<float> logits, double seconds);
+  // Takes in a committed step that ran `part` in `seconds`, and chooses a token from its logits, if
+  // any.
+  void advance(PrefixPool& pool, const StepPart& part, std::span<float> logits, double seconds);
 
  private:
   ReplyToken choose(std::span<float> logits);
   void take(ReplyToken token);
+  // Of the prompt, what it holds for the first time.
+  int64_t newly_held() const;
+  void report_miss(const PrefixPool& pool);
 
   ReplyRequest request_;
   std::span<const Token> stop_tokens_;
   int64_t context_;
   std::vector<Token> tokens_;  // the prompt's, then the reply's
+  cache::Chain chain_;         // the same, with what the pictures show
   int64_t prompt_size_;
   Sampler sampler_;
   std::shared_ptr<ReplyStream> stream_ = std::make_shared<ReplyStream>();
-  PrefixPool::Entry* entry_ = nullptr;
+  CacheHints hints_;
+  std::optional<PrefixPool::Lease> lease_;
   ReplyProgress progress_;
   ReplyUpdate news_;  // tokens not yet published, and the progress that last was
   std::exception_ptr constraint_failure_;
-  bool started_ = false;
 };
 
 }  // namespace synod

@@ -2,120 +2,157 @@
 
 #include <algorithm>
 
-#include "cache/paged_cache.h"
+#include "cache/page_store.h"
 
 namespace synod {
 namespace {
 
-// Bounds the time of a lookup, and the memory that many short conversations come to hold.
-constexpr int64_t kMostIdle = 64;
+using cache::Chain;
+using cache::PrefixTree;
 
-int64_t common_length(const PrefixPool::Entry& entry, std::span<const Token> tokens,
-                      std::span<const MediaSpan> media) {
-  int64_t length = std::ranges::mismatch(entry.tokens, tokens).in2 - tokens.begin();
-  const auto [held, wanted] =
-      std::ranges::mismatch(entry.media, media, [](const MediaSpan& a, const MediaSpan& b) {
-        return a.first == b.first && a.rows == b.rows && a.clip->digest == b.clip->digest;
-      });
-  if (held != entry.media.end()) length = std::min(length, held->first);
-  if (wanted != media.end()) length = std::min(length, wanted->first);
-  return length;
+constexpr uint64_t kUsualRam = uint64_t{8} << 30;
+// The queue for the disk takes a whole step's pages, within these bounds.
+constexpr uint64_t kShortestQueue = uint64_t{64} << 20;
+constexpr uint64_t kLongestQueue = uint64_t{2} << 30;
+// How long restoring one sequence may keep the others waiting.
+constexpr std::chrono::milliseconds kRestoreTime{250};
+
+uint64_t usual_ram(const Plan& plan) {
+  return std::min(kUsualRam, (plan.ram - std::min(plan.ram, plan.memory_bytes())) / 2);
 }
 
 }  // namespace
 
-PrefixPool::~PrefixPool() {
-  for (const Entry& entry : entries_) engine_.close_sequence(entry.sequence);
+PrefixPool::PrefixPool(Engine& engine, const CacheOptions& options)
+    : engine_(engine),
+      device_(engine.cache()),
+      tree_(device_, options.ram.value_or(usual_ram(engine.plan())), open_disk(options)) {}
+
+const CacheIdentity& PrefixPool::identity() {
+  if (!identity_) identity_ = cache_identity(engine_);
+  return *identity_;
 }
 
-template <class Worth>
-PrefixPool::Entry* PrefixPool::least(const Worth& worth) {
-  Entry* found = nullptr;
-  for (Entry& entry : entries_) {
-    if (!entry.leased && (!found || worth(entry) < worth(*found))) found = &entry;
+std::unique_ptr<cache::PageStore> PrefixPool::open_disk(const CacheOptions& options) {
+  if (!options.uses_disk()) return nullptr;
+  const size_t page_bytes = device_.page_bytes();
+  const uint64_t step_bytes = PagedCache::pages_for(engine_.plan().step_rows) * page_bytes;
+  const uint64_t queue_bytes = std::clamp(step_bytes, kShortestQueue, kLongestQueue);
+  return std::make_unique<cache::PageStore>(
+      cache::PageStore::Setup{.folder = options.folder,
+                              .limit = options.disk,
+                              .identity = identity().digest,
+                              .description = identity().description,
+                              .page_bytes = page_bytes,
+                              .queue_pages = static_cast<int64_t>(queue_bytes / page_bytes + 1)});
+}
+
+PrefixPool::Lease PrefixPool::open() { return {engine_.open_sequence(), tree_.open()}; }
+
+void PrefixPool::share(Lease& lease, const Chain& chain) {
+  const int64_t first = PrefixTree::pages_before(lease.place);
+  const int64_t full = lease.length / kPageRows;
+  if (first == full) return;
+  // Where the tree had a page already, the sequence gives up its own.
+  const std::span<const int32_t> own = engine_.pages(lease.sequence);
+  PageTable pages(own.begin() + first, own.end());
+  for (int64_t index = first; int32_t & page : pages) {
+    if (index < full) page = tree_.add(lease.place, chain.page(index++), page);
+    device_.hold(page);
   }
-  return found;
+  engine_.splice(lease.sequence, first, pages, lease.length);
 }
 
-void PrefixPool::drop(const Entry& entry) {
-  engine_.close_sequence(entry.sequence);
-  entries_.erase(
-      std::ranges::find_if(entries_, [&](const Entry& other) { return &other == &entry; }));
-}
-
-PrefixPool::Match PrefixPool::longest_match(std::span<const Token> tokens,
-                                            std::span<const MediaSpan> media) {
-  Match best;
-  for (Entry& entry : entries_) {
-    const int64_t length = common_length(entry, tokens, media);
-    if (length > best.length) best = {&entry, length};
+void PrefixPool::close(Lease lease, const Chain& chain) {
+  engine_.commit(lease.sequence, 0);
+  share(lease, chain);
+  if (lease.length % kPageRows != 0) {
+    tree_.add(lease.place, chain.page(lease.length / kPageRows, lease.length),
+              engine_.pages(lease.sequence).back());
   }
-  return best;
+  tree_.close(lease.place);
+  engine_.close_sequence(lease.sequence);
 }
 
-PrefixPool::Entry& PrefixPool::lease(std::span<const Token> tokens,
-                                     std::span<const MediaSpan> media) {
-  Match match = longest_match(tokens, media);
-  if (match.entry && !match.entry->leased && match.length == std::ssize(match.entry->tokens)) {
-    match.entry->leased = true;
-    match.entry->media.assign(media.begin(), media.end());
-    return *match.entry;
+bool PrefixPool::take_pages(Lease& lease, const Chain& chain, int64_t end) {
+  const int64_t kept = PrefixTree::pages_before(lease.place);
+  const auto [pages, unfinished] = tree_.advance(lease.place, chain, end, kRestoreTime);
+  if (!pages.empty()) {
+    lease.length = (kept + std::ssize(pages)) * kPageRows;
+    engine_.splice(lease.sequence, kept, pages, lease.length);
   }
-  if (match.length > kPageRows && engine_.free_pages() == 0) {
-    // A fork copies the page that it ends in, which should not cost the entry that it comes from.
-    match.entry->last_use = ++clock_;
-    make_room(1);
-    match = longest_match(tokens, media);
-  }
-
-  const SequenceId sequence =
-      match.entry ? engine_.fork(match.entry->sequence, match.length) : engine_.open_sequence();
-  if (match.entry) match.entry->handed_on = std::max(match.entry->handed_on, match.length);
-  const auto held = tokens.first(engine_.length(sequence));
-  return entries_.emplace_back(
-      Entry{sequence, {held.begin(), held.end()}, true, 0, 0, {media.begin(), media.end()}});
+  return !unfinished;
 }
 
-void PrefixPool::give_back(Entry& entry) {
-  engine_.commit(entry.sequence, 0);
-  entry.leased = false;
-  entry.last_use = ++clock_;
+void PrefixPool::take_rows(Lease& lease, const Chain& chain, int64_t end, const Lease* other,
+                           int64_t common) {
+  const int64_t index = lease.length / kPageRows;
+  const int64_t first = index * kPageRows;
+  // A whole page is for take_pages, since it must be the tree's.
+  end = std::min(end, first + kPageRows - 1);
+  const int64_t held = lease.length - first;
+  const int64_t others = other ? std::min(common, end) - first : 0;
+  auto part = tree_.copy_part(lease.place, chain.page(index, end), std::max(held, others));
+  if (!part && others > held && tree_.make_room(1)) {
+    part = {device_.take(), others};
+    device_.copy(part->page, engine_.pages(other->sequence)[index]);
+  }
+  if (!part) return;
+  lease.length = first + part->rows;
+  engine_.splice(lease.sequence, index, {&part->page, 1}, lease.length);
+}
 
-  // Of two idle entries where one starts with all of the other, the shorter adds nothing.
-  for (auto next = entries_.begin(); next != entries_.end();) {
-    Entry& other = *next++;
-    if (other.leased || &other == &entry) continue;
-    const int64_t common = common_length(other, entry.tokens, entry.media);
-    if (common == std::ssize(other.tokens)) {
-      drop(other);
-    } else if (common == std::ssize(entry.tokens)) {
-      if (common > 0) other.last_use = clock_;
-      return drop(entry);
+std::vector<cache::Symbol> PrefixPool::other_branch(const Lease& lease, const Chain& chain,
+                                                    int64_t most) const {
+  return tree_.branch(lease.place, chain.page(lease.length / kPageRows), most);
+}
+
+SlotReport PrefixPool::save(const Chain& chain, const std::filesystem::path& path) {
+  cache::File file = cache::File::create(path.parent_path());
+  SlotReport report;
+  tree_.visit(chain, [&](int64_t index, cache::Symbols symbols, const cache::Bytes& state) {
+    const cache::PageLabel label = {
+        identity().digest, chain.key_before(index), {symbols.begin(), symbols.end()}};
+    write_page(file, label, state);
+    report.tokens += std::ssize(symbols);
+  });
+  report.bytes = file.size();
+  file.publish(path);
+  file.leave_memory();
+  return report;
+}
+
+SlotReport PrefixPool::restore(const std::filesystem::path& path, Chain& chain) {
+  const std::optional<cache::File> file = cache::File::open(path);
+  if (!file) throw Error("{}: there is no such file.", path.string());
+  PrefixTree::Place place = tree_.open();
+  uint64_t offset = 0;
+  try {
+    for (cache::Bytes state; offset < file->size();) {
+      const cache::PageReader reader(*file, offset);
+      const cache::PageLabel& label = reader.label();
+      if (label.identity != identity().digest) {
+        reader.fail("it was saved with other weights, another cache type or another device");
+      }
+      if (chain.size() % kPageRows != 0 ||
+          label.parent != chain.key_before(chain.size() / kPageRows)) {
+        reader.fail("its pages are out of order");
+      }
+      reader.read_state(state, device_.page_bytes());
+      if (!tree_.make_room(1)) reader.fail("the context has no room for it. Raise that with -c");
+      const int32_t page = device_.take();
+      device_.upload(page, state);
+      tree_.add(place, label.symbols, page);
+      device_.release(page);
+      for (const cache::Symbol symbol : label.symbols) chain.push(symbol);
+      offset = reader.end();
     }
+  } catch (...) {
+    tree_.close(place);
+    throw;
   }
-
-  // By size as well as age, so that a run of short side requests does not push out a long
-  // conversation.
-  if (std::ranges::count(entries_, false, &Entry::leased) <= kMostIdle) return;
-  drop(*least([this](const Entry& idle) {
-    const int64_t own = std::max<int64_t>(1, std::ssize(idle.tokens) - idle.handed_on);
-    return static_cast<double>(own) / static_cast<double>(clock_ - idle.last_use + 1);
-  }));
-}
-
-void PrefixPool::make_room(int64_t pages) {
-  while (engine_.free_pages() < pages) {
-    Entry* oldest = least([](const Entry& idle) { return idle.last_use; });
-    if (!oldest) return;
-    const int64_t kept =
-        PagedCache::pages_for(std::ssize(oldest->tokens)) - (pages - engine_.free_pages());
-    if (kept <= 0) {
-      drop(*oldest);
-    } else {
-      engine_.truncate(oldest->sequence, kept * kPageRows);
-      oldest->tokens.resize(kept * kPageRows);
-    }
-  }
+  tree_.close(place);
+  return {chain.size(), offset};
 }
 
 }  // namespace synod

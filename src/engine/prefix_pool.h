@@ -1,52 +1,58 @@
 #pragma once
 
-#include <list>
-#include <span>
-#include <vector>
+#include <optional>
 
-#include "engine/engine.h"
+#include "cache/prefix_tree.h"
+#include "engine/cache_identity.h"
+#include "engine/scheduler.h"
 
 namespace synod {
 
-// The engine's sequences with the tokens that they hold. Those of finished replies stay until
-// their pages are needed, so that a conversation's next turn is read from where the last ended.
+// Joins the engine's sequences to the prefix tree: they take from it what has been read before, and
+// give it what they read. Each function takes the `chain` that the sequence holds a start of.
 class PrefixPool {
  public:
-  struct Entry {
+  struct Lease {
     SequenceId sequence = 0;
-    std::vector<Token> tokens;  // the committed ones
-    bool leased = false;
-    int64_t last_use = 0;
-    int64_t handed_on = 0;  // leading tokens that a later entry took over
-    std::vector<MediaSpan> media;
+    cache::PrefixTree::Place place = nullptr;  // the end of its pages that are the tree's
+    int64_t length = 0;                        // committed
   };
 
-  explicit PrefixPool(Engine& engine) : engine_(engine) {}
-  ~PrefixPool();
+  PrefixPool(Engine& engine, const CacheOptions& options);
 
-  // An entry that holds as much of the start of `tokens` as any does. Others keep what they have.
-  Entry& lease(std::span<const Token> tokens, std::span<const MediaSpan> media = {});
-  void give_back(Entry& entry);
+  Lease open();
+  // Takes in committed rows.
+  void grow(Lease& lease) { lease.length = engine_.length(lease.sequence); }
+  // Gives the tree the pages that are full.
+  void share(Lease& lease, const cache::Chain& chain);
+  // All that it holds stays cached.
+  void close(Lease lease, const cache::Chain& chain);
 
-  // Frees pages from the ends of the idle entries that were used longest ago, until `pages` are
-  // free or there is no more to take.
-  void make_room(int64_t pages);
+  // These two take what is cached before the position `end`. False if there is more to restore,
+  // and others should have a step first.
+  bool take_pages(Lease& lease, const cache::Chain& chain, int64_t end);
+  // A part of a page, from the tree or from `other`, whose first `common` symbols are the same.
+  void take_rows(Lease& lease, const cache::Chain& chain, int64_t end, const Lease* other,
+                 int64_t common);
+
+  // Up to `most` symbols of what the cache has where the lease's chain leaves it.
+  std::vector<cache::Symbol> other_branch(const Lease& lease, const cache::Chain& chain,
+                                          int64_t most) const;
+
+  cache::PrefixTree& tree() { return tree_; }
+
+  // A conversation's pages as one file. They throw an Error for a file that cannot be used.
+  SlotReport save(const cache::Chain& chain, const std::filesystem::path& path);
+  SlotReport restore(const std::filesystem::path& path, cache::Chain& chain);
 
  private:
-  struct Match {
-    Entry* entry = nullptr;
-    int64_t length = 0;
-  };
-
-  Match longest_match(std::span<const Token> tokens, std::span<const MediaSpan> media);
-  void drop(const Entry& entry);
-  // The idle entry with the lowest `worth`, or null.
-  template <class Worth>
-  Entry* least(const Worth& worth);
+  const CacheIdentity& identity();
+  std::unique_ptr<cache::PageStore> open_disk(const CacheOptions& options);
 
   Engine& engine_;
-  std::list<Entry> entries_;
-  int64_t clock_ = 0;
+  PagedCache& device_;
+  std::optional<CacheIdentity> identity_;
+  cache::PrefixTree tree_;
 };
 
 }  // namespace synod

@@ -1,12 +1,16 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <deque>
 #include <future>
 #include <list>
 #include <thread>
 
+#include "base/log.h"
 #include "cache/paged_cache.h"
 #include "engine/job.h"
+#include "engine/sharing.h"
+#include "engine/slots.h"
 #include "engine/step_budget.h"
 
 namespace synod {
@@ -14,17 +18,22 @@ namespace {
 
 // How many later requests may start ahead of one that is waiting for pages.
 constexpr int kMostOvertakes = 16;
+constexpr size_t kMostPredictions = 4;
+constexpr std::chrono::milliseconds kLookAtDiskEvery{5};
 
 struct Ticket {
-  Ticket(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan)
-      : job(std::move(request), tokenizer, plan) {}
+  Ticket(ReplyRequest request, const Tokenizer& tokenizer, const Plan& plan, CacheHints hints = {})
+      : slot(hints.slot), job(std::move(request), tokenizer, plan, std::move(hints)) {}
 
+  int slot;
   Job job;
   int64_t id = 0;  // counts up with arrival
   int overtaken = 0;
+  bool ahead = false;  // it is no request, but a prediction of one, and runs only alone
 };
 
 using Tickets = std::list<Ticket>;
+using Errands = std::vector<std::packaged_task<SlotReport()>>;
 
 bool older(const Ticket& a, const Ticket& b) { return a.id < b.id; }
 
@@ -37,8 +46,8 @@ void move_ticket(Tickets::iterator ticket, Tickets& from, Tickets& to) {
 
 }  // namespace
 
-// The running replies' pages, counted as if none were shared, always fit in the pool. So evicting
-// what finished replies left is enough to make room for any step.
+// The pages that the running replies need together always fit in the pool. So evicting what
+// finished replies left is enough to make room for any step.
 class Scheduler::Loop {
  public:
   Loop(Engine& engine, const Tokenizer& tokenizer, const SchedulerOptions& options)
@@ -46,7 +55,8 @@ class Scheduler::Loop {
         tokenizer_(tokenizer),
         options_(options),
         pages_(PagedCache::pages_for(engine.plan().context)),
-        pool_(engine),
+        pool_(engine, options.cache),
+        slots_(pool_),
         // A step that pages weights in takes about as long for few rows as for many.
         budget_(engine.plan().step_rows, options.most_running > 1 && engine.plan().weights_fit()),
         thread_([this] { run(); }) {}
@@ -61,28 +71,38 @@ class Scheduler::Loop {
     for (Tickets* list : {&arrived_, &waiting_, &running_}) {
       for (Ticket& ticket : *list) {
         ticket.job.end(StopReason::cancelled);
+        ticket.job.suspend(pool_);
         ticket.job.publish();
       }
     }
   }
 
-  PendingReply submit(ReplyRequest request);
+  PendingReply submit(ReplyRequest request, CacheHints hints);
+  void read_ahead(std::function<ReplyRequest()> predict);
+  SlotReport act_on_slot(SlotAction action, int slot, const std::string& path);
 
   SchedulerStatus status() const {
     const std::lock_guard lock(mutex_);
     SchedulerStatus now = published_;
     now.waiting += std::ssize(arrived_);
+    now.reading_ahead |= !predictions_.empty();
     return now;
   }
 
  private:
   void run();
+  // A failure ends the running replies.
+  void guarded(const std::function<void()>& work);
   bool take_arrivals();
   void retire(Tickets& ended);
   void admit();
-  void step();
+  void start_reading_ahead();
+  std::vector<int64_t> rows_to_read();
+  void step(std::span<const int64_t> wanted);
   void publish(Tickets& ended);
-  int64_t running_pages() const;
+  std::vector<Job*> running_jobs();
+  int free_slot() const;
+  bool reading_ahead() const { return !running_.empty() && running_.front().ahead; }
 
   Engine& engine_;
   const Tokenizer& tokenizer_;
@@ -91,14 +111,19 @@ class Scheduler::Loop {
 
   // The loop's own.
   PrefixPool pool_;
+  Slots slots_;
   StepBudget budget_;
   Tickets waiting_;
   Tickets running_;
+  Tickets set_aside_;    // predictions that a request interrupted
+  bool saving_ = false;  // pages are waiting for the disk
   SchedulerStatus status_;
 
   mutable std::mutex mutex_;
   std::condition_variable wake_;
   Tickets arrived_;
+  Errands errands_;
+  std::deque<std::function<ReplyRequest()>> predictions_;
   int64_t next_id_ = 0;
   SchedulerStatus published_;
   bool stopping_ = false;
@@ -106,9 +131,10 @@ class Scheduler::Loop {
   std::thread thread_;
 };
 
-PendingReply Scheduler::Loop::submit(ReplyRequest request) {
+PendingReply Scheduler::Loop::submit(ReplyRequest request, CacheHints hints) {
   Tickets one;
-  Ticket& ticket = one.emplace_back(std::move(request), tokenizer_, engine_.plan());
+  Ticket& ticket =
+      one.emplace_back(std::move(request), tokenizer_, engine_.plan(), std::move(hints));
   PendingReply pending(ticket.job.stream());
   {
     const std::lock_guard lock(mutex_);
@@ -125,54 +151,103 @@ PendingReply Scheduler::Loop::submit(ReplyRequest request) {
   return pending;
 }
 
+void Scheduler::Loop::read_ahead(std::function<ReplyRequest()> predict) {
+  const std::lock_guard lock(mutex_);
+  if (predictions_.size() == kMostPredictions) predictions_.pop_front();
+  predictions_.push_back(std::move(predict));
+  wake_.notify_one();
+}
+
+SlotReport Scheduler::Loop::act_on_slot(SlotAction action, int slot, const std::string& path) {
+  std::unique_lock lock(mutex_);
+  auto done = errands_.emplace_back([&] { return slots_.act(action, slot, path); }).get_future();
+  wake_.notify_one();
+  lock.unlock();
+  return done.get();
+}
+
 void Scheduler::Loop::run() {
   while (take_arrivals()) {
     Tickets ended;
     retire(ended);
-    try {
+    guarded([&] {
       admit();
+      if (running_.empty()) start_reading_ahead();
+      const std::vector<int64_t> rows = rows_to_read();
       publish(ended);
-      step();
-    } catch (const std::exception& error) {
-      for (Ticket& ticket : running_) ticket.job.end(StopReason::failed, error.what());
-    }
+      step(rows);
+    });
     retire(ended);
     publish(ended);
+    saving_ = false;
+    guarded([&] { saving_ = pool_.tree().save(); });
+  }
+}
+
+void Scheduler::Loop::guarded(const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const std::exception& error) {
+    for (Ticket& ticket : running_) ticket.job.end(StopReason::failed, error.what());
   }
 }
 
 // Sleeps while there is nothing to do. False when it is time to stop.
 bool Scheduler::Loop::take_arrivals() {
   std::unique_lock lock(mutex_);
-  wake_.wait(lock, [this] {
-    return stopping_ || !arrived_.empty() || !waiting_.empty() || !running_.empty();
-  });
+  const auto has_work = [this] {
+    return stopping_ || !arrived_.empty() || !waiting_.empty() || !running_.empty() ||
+           !errands_.empty() || !predictions_.empty() || !set_aside_.empty();
+  };
+  if (saving_) {
+    wake_.wait_for(lock, kLookAtDiskEvery, has_work);
+  } else {
+    wake_.wait(lock, has_work);
+  }
   published_.waiting += std::ssize(arrived_);
   waiting_.splice(waiting_.end(), arrived_);
-  return !stopping_;
+  const bool goes_on = !stopping_;
+  Errands errands = std::exchange(errands_, {});
+  lock.unlock();
+  for (auto& errand : errands) errand();
+  return goes_on;
 }
 
 void Scheduler::Loop::retire(Tickets& ended) {
   for (Tickets* list : {&running_, &waiting_}) {
     for (auto next = list->begin(); next != list->end();) {
       const auto ticket = next++;
-      if (ticket->job.stream()->cancelled()) ticket->job.end(StopReason::cancelled);
-      if (!ticket->job.ended()) continue;
-      ticket->job.suspend(pool_);
+      Job& job = ticket->job;
+      if (job.stream()->cancelled()) job.end(StopReason::cancelled);
+      if (!job.ended()) continue;
+      if (job.started() && !ticket->ahead) slots_.assign(ticket->slot, job.held_symbols());
+      job.suspend(pool_);
       ended.splice(ended.end(), *list, ticket);
     }
   }
 }
 
-int64_t Scheduler::Loop::running_pages() const {
-  int64_t pages = 0;
-  for (const Ticket& ticket : running_) pages += ticket.job.pages();
-  return pages;
+std::vector<Job*> Scheduler::Loop::running_jobs() {
+  std::vector<Job*> jobs;
+  for (Ticket& ticket : running_) jobs.push_back(&ticket.job);
+  return jobs;
+}
+
+int Scheduler::Loop::free_slot() const {
+  int slot = 0;
+  while (std::ranges::count(running_, slot, &Ticket::slot) > 0) ++slot;
+  return slot;
 }
 
 void Scheduler::Loop::admit() {
+  if (reading_ahead() && !waiting_.empty()) {
+    running_.front().job.suspend(pool_);
+    set_aside_.splice(set_aside_.end(), running_);
+  }
+
   // Replies have grown past the pool: the newest step aside, so the oldest always gets on.
-  while (running_pages() > pages_) {
+  int64_t pages = 0;
+  while ((pages = pages_together(running_jobs())) > pages_) {
     running_.back().job.suspend(pool_);
     move_ticket(std::prev(running_.end()), running_, waiting_);
     ++status_.preemptions;
@@ -181,22 +256,70 @@ void Scheduler::Loop::admit() {
   for (auto next = waiting_.begin();
        next != waiting_.end() && std::ssize(running_) < options_.most_running;) {
     const auto ticket = next++;
+    const int64_t more = pages_beyond(ticket->job, running_jobs());
     // A spare page for each, or it would have to step aside again at once.
-    if (running_pages() + std::ssize(running_) + ticket->job.pages() > pages_) {
+    if (pages + std::ssize(running_) + more > pages_) {
       if (ticket->overtaken >= kMostOvertakes) return;
       continue;
     }
+    pages += more;
     for (auto earlier = waiting_.begin(); earlier != ticket; ++earlier) ++earlier->overtaken;
+    if (ticket->slot < 0) ticket->slot = free_slot();
     move_ticket(ticket, waiting_, running_);
-    status_.totals.cached_tokens += ticket->job.start(pool_);
+    ticket->job.start(pool_);
   }
 }
 
-void Scheduler::Loop::step() {
-  if (running_.empty()) return;
+// The newest prediction first, and then the one that was interrupted last.
+void Scheduler::Loop::start_reading_ahead() {
+  std::unique_lock lock(mutex_);
+  if (!predictions_.empty()) {
+    const auto predict = std::move(predictions_.back());
+    predictions_.pop_back();
+    published_.reading_ahead = true;
+    lock.unlock();
+    try {
+      ReplyRequest request = predict();
+      request.max_tokens = 0;
+      set_aside_.emplace_back(std::move(request), tokenizer_, engine_.plan()).ahead = true;
+    } catch (const std::exception& error) {
+      return log::debug("Nothing is read ahead. {}", error.what());
+    }
+    if (set_aside_.size() > kMostPredictions) set_aside_.pop_front();
+  }
+  if (set_aside_.empty()) return;
+  running_.splice(running_.end(), set_aside_, std::prev(set_aside_.end()));
+  running_.front().job.start(pool_);
+}
+
+// For each running reply.
+std::vector<int64_t> Scheduler::Loop::rows_to_read() {
+  const std::vector<Job*> jobs = running_jobs();
+  const auto cached = [&] {
+    int64_t tokens = 0;
+    for (const Job* job : jobs) tokens += job->progress().cached_tokens;
+    return tokens;
+  };
+  const int64_t before = cached();
+  std::vector<int64_t> rows = catch_up(jobs, pool_);
+  if (reading_ahead()) {
+    rows.front() = std::min(rows.front(), budget_.idle_rows());
+  } else {
+    status_.totals.cached_tokens += cached() - before;
+  }
+  return rows;
+}
+
+void Scheduler::Loop::step(std::span<const int64_t> wanted) {
   const auto start = std::chrono::steady_clock::now();
+  std::vector<Job*> ready;
   std::vector<int64_t> unread;
-  for (const Ticket& ticket : running_) unread.push_back(ticket.job.unread());
+  for (auto count = wanted.begin(); Ticket & ticket : running_) {
+    if (*count++ == 0) continue;
+    ready.push_back(&ticket.job);
+    unread.push_back(count[-1]);
+  }
+  if (ready.empty()) return;
   const std::vector<int64_t> shares = budget_.share_out(unread);
 
   std::vector<Job*> jobs;
@@ -204,16 +327,16 @@ void Scheduler::Loop::step() {
   std::vector<StepPart> parts;
   int64_t rows = 0;
   int64_t new_pages = 0;
-  for (auto share = shares.begin(); Ticket & ticket : running_) {
+  for (auto share = shares.begin(); Job * job : ready) {
     const int64_t count = *share++;
     if (count == 0) continue;
-    jobs.push_back(&ticket.job);
-    parts.push_back(ticket.job.next_part(count));
-    if (ticket.job.constrained() && parts.back().logit_rows > 0) constrained.push_back(&ticket.job);
+    jobs.push_back(job);
+    parts.push_back(job->next_part(count));
+    if (job->constrained() && parts.back().logit_rows > 0) constrained.push_back(job);
     rows += count;
-    new_pages += ticket.job.new_pages(count);
+    new_pages += job->new_pages(count);
   }
-  pool_.make_room(new_pages);
+  pool_.tree().make_room(new_pages);
 
   std::future<void> masks;
   if (!constrained.empty()) {
@@ -234,12 +357,16 @@ void Scheduler::Loop::step() {
     const int64_t count = std::ssize(part.tokens);
     const double share = seconds * static_cast<double>(count) / static_cast<double>(rows);
     ReplyProgress& totals = status_.totals;
-    (jobs[i]->decoding() ? totals.decode_steps : totals.prompt_tokens) += count;
-    (jobs[i]->decoding() ? totals.decode_seconds : totals.prompt_seconds) += share;
+    if (reading_ahead()) {
+      status_.idle_tokens += count;
+    } else {
+      (jobs[i]->decoding() ? totals.decode_steps : totals.prompt_tokens) += count;
+      (jobs[i]->decoding() ? totals.decode_seconds : totals.prompt_seconds) += share;
+    }
     const int64_t before = jobs[i]->progress().reply_tokens;
     engine_.commit(part.sequence, count);
-    jobs[i]->advance(part, part.logit_rows > 0 ? logits.row(logit_row++) : std::span<float>(),
-                     seconds);
+    jobs[i]->advance(pool_, part,
+                     part.logit_rows > 0 ? logits.row(logit_row++) : std::span<float>(), seconds);
     totals.reply_tokens += jobs[i]->progress().reply_tokens - before;
   }
 }
@@ -248,9 +375,11 @@ void Scheduler::Loop::step() {
 void Scheduler::Loop::publish(Tickets& ended) {
   status_.running.clear();
   for (const Ticket& ticket : running_) {
+    if (ticket.ahead) continue;
     status_.running.push_back({ticket.id, ticket.job.prompt_size(), ticket.job.progress()});
   }
   status_.waiting = std::ssize(waiting_);
+  status_.reading_ahead = reading_ahead() || !set_aside_.empty();
   status_.cache_tokens = (pages_ - engine_.free_pages()) * kPageRows;
   {
     const std::lock_guard lock(mutex_);
@@ -267,7 +396,17 @@ Scheduler::Scheduler(Engine& engine, const Tokenizer& tokenizer, const Scheduler
 
 Scheduler::~Scheduler() = default;
 
-PendingReply Scheduler::submit(ReplyRequest request) { return loop_->submit(std::move(request)); }
+PendingReply Scheduler::submit(ReplyRequest request, CacheHints hints) {
+  return loop_->submit(std::move(request), std::move(hints));
+}
+
+void Scheduler::read_ahead(std::function<ReplyRequest()> predict) {
+  loop_->read_ahead(std::move(predict));
+}
+
+SlotReport Scheduler::act_on_slot(SlotAction action, int slot, const std::string& path) {
+  return loop_->act_on_slot(action, slot, path);
+}
 
 SchedulerStatus Scheduler::status() const { return loop_->status(); }
 

@@ -47,6 +47,8 @@ struct CacheHints {
   std::function<void(int64_t position, std::span<const Token> cached)> on_miss;
 };
 
+enum class SlotAction { save, restore, erase };
+
 // What was saved, restored or erased.
 struct SlotReport {
   int64_t tokens = 0;
@@ -62,7 +64,8 @@ struct SchedulerStatus {
 
   std::vector<Running> running;
   int64_t waiting = 0;
-  int64_t cache_tokens = 0;  // in pages that are in use, by finished conversations too
+  bool reading_ahead = false;  // or about to
+  int64_t cache_tokens = 0;    // in pages that are in use, by finished conversations too
 
   // Since the start.
   ReplyProgress totals;  // its seconds are the engine's, shared out by rows
@@ -82,7 +85,12 @@ class Scheduler {
 
   // Throws ContextOverflow, QueueFull, or an Error for an empty prompt or a token or bias outside
   // the vocabulary. A reply that reaches the end of the context stops there.
-  PendingReply submit(ReplyRequest request);
+  PendingReply submit(ReplyRequest request, CacheHints hints = {});
+  // Reads a prompt that is likely to come, while there is nothing else to do. `predict` is called
+  // then, on the scheduler's thread. It may throw, or give an empty prompt, to no effect.
+  void read_ahead(std::function<ReplyRequest()> predict);
+  // Waits for the step that is running. Throws an Error for a file that cannot be written or used.
+  SlotReport act_on_slot(SlotAction action, int slot, const std::string& path);
   SchedulerStatus status() const;
 
  private:

@@ -46,6 +46,10 @@ std::vector<int64_t> StepBudget::share_out(std::span<const int64_t> unread) cons
   return rows;
 }
 
+int64_t StepBudget::idle_rows() const {
+  return std::max(kFewestShared, static_cast<int64_t>(kSharedSeconds * rows_per_second_));
+}
+
 void StepBudget::record(int64_t rows, double seconds) {
   if (rows >= kFewestShared && seconds > 0) rows_per_second_ = static_cast<double>(rows) / seconds;
 }

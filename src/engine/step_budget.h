@@ -18,6 +18,9 @@ class StepBudget {
   // first, but the oldest reader always gets a share, so that short requests cannot starve it.
   std::vector<int64_t> share_out(std::span<const int64_t> unread) const;
 
+  // For work that nobody waits for, and that a newcomer should not have to wait for either.
+  int64_t idle_rows() const;
+
   void record(int64_t rows, double seconds);
 
  private:

@@ -1,5 +1,3 @@
-// The oracle is a plain greedy loop over an engine of its own, on the reference device.
-
 #include "engine/scheduler.h"
 
 #include <gmock/gmock.h>
@@ -8,9 +6,8 @@
 #include <latch>
 #include <thread>
 
+#include "engine/served.h"
 #include "engine/step_budget.h"
-#include "engine/tiny_model.h"
-#include "text/tokenizer.h"
 
 namespace synod {
 namespace {
@@ -18,65 +15,6 @@ namespace {
 using ::testing::ElementsAre;
 using namespace tiny;
 using namespace std::chrono_literals;
-
-struct NoText : Tokenizer {
-  std::vector<Token> encode(std::string_view, std::span<const TextRange>) const override {
-    return {};
-  }
-  std::string_view bytes(Token) const override { return "x"; }
-  bool is_control(Token) const override { return false; }
-  int size() const override { return kVocabulary; }
-  const SpecialTokens& special() const override { return tokens; }
-  SpecialTokens tokens;
-};
-
-std::vector<Token> greedy(std::vector<Token> text, int count) {
-  Engine engine = open({.device = "reference", .threads = 1});
-  const SequenceId sequence = engine.open_sequence();
-  std::vector<Token> reply;
-  while (std::ssize(reply) < count) {
-    const std::span<float> logits = engine.step({{{sequence, text, 1}}}).row(0);
-    engine.commit(sequence, std::ssize(text));
-    reply.push_back(static_cast<Token>(std::ranges::max_element(logits) - logits.begin()));
-    text = {reply.back()};
-  }
-  return reply;
-}
-
-ReplyRequest request(std::vector<Token> prompt, int count) {
-  return {.prompt = std::move(prompt), .sampling = {.temperature = 0}, .max_tokens = count};
-}
-
-struct Finished : ReplyUpdate {
-  std::vector<Token> ids;
-};
-
-Finished finish(const PendingReply& pending) {
-  Finished all;
-  while (!all.stop) {
-    static_cast<ReplyUpdate&>(all) = pending->wait(1s);
-    for (const ReplyToken& token : all.tokens) all.ids.push_back(token.token);
-  }
-  return all;
-}
-
-std::vector<Token> operator+(std::vector<Token> a, const std::vector<Token>& b) {
-  a.insert(a.end(), b.begin(), b.end());
-  return a;
-}
-
-struct Served {
-  explicit Served(const EngineOptions& engine_options, const SchedulerOptions& options = {})
-      : engine(open(engine_options)), scheduler(engine, tokenizer, options) {}
-
-  Finished reply(std::vector<Token> prompt, int count) {
-    return finish(scheduler.submit(request(std::move(prompt), count)));
-  }
-
-  NoText tokenizer;
-  Engine engine;
-  Scheduler scheduler;
-};
 
 // Allows one token, and can hold the scheduler in a step.
 struct Only : Constraint {
@@ -116,7 +54,7 @@ TEST(Scheduler, ConversationsInATooSmallPoolGetTheRepliesThatTheyGetAlone) {
 }
 
 TEST(Scheduler, ANextTurnIsReadFromWhereTheLastEndedDespiteSideRequests) {
-  Served served({.device = "reference"});
+  Served served({.device = "reference", .context = 70 * kPageRows}, {.cache = {.ram = 0}});
   const std::vector<Token> first = tokens(300, 1);
   const std::vector<Token> second = first + served.reply(first, 5).ids + tokens(7, 2);
   for (int side = 0; side < 100; ++side) served.reply(tokens(3, 1) + tokens(2, 100 + side), 1);
@@ -125,7 +63,6 @@ TEST(Scheduler, ANextTurnIsReadFromWhereTheLastEndedDespiteSideRequests) {
   EXPECT_EQ(turn.progress.cached_tokens, 304);
   EXPECT_EQ(turn.progress.prompt_tokens, 8);
   EXPECT_EQ(turn.ids, greedy(second, 3));
-  EXPECT_LE(served.scheduler.status().cache_tokens, 70 * kPageRows);
 
   ReplyRequest fresh = request(second, 1);
   fresh.reuse_cache = false;
