@@ -26,7 +26,7 @@ constexpr std::string_view kSideFiles[] = {"preprocessor_config.json", "hf_quant
 // It names no path, so that a model keeps its pages when it is moved.
 std::string fingerprint(const Checkpoint& checkpoint) {
   std::string all =
-      checkpoint.metadata().all().dump(-1, ' ', false, Json::error_handler_t::replace);
+      checkpoint.metadata().find("")->dump(-1, ' ', false, Json::error_handler_t::replace);
   for (const std::string_view name : kSideFiles) {
     if (const auto path = checkpoint.side_file(name)) {
       std::ifstream file(*path, std::ios::binary);

@@ -127,7 +127,11 @@ Settings Settings::section(std::string_view prefix) const {
   return part;
 }
 
-const Json* Settings::find(std::string_view key) const { return look_up(*values_, full_key(key)); }
+// The empty path leads to all of the file's values.
+const Json* Settings::find(std::string_view key) const {
+  const std::string path = full_key(key);
+  return path.empty() ? values_.get() : look_up(*values_, path);
+}
 
 std::string Settings::show(std::string_view key) const {
   const Json* value = find(key);

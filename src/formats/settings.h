@@ -29,9 +29,6 @@ class Settings {
   // The keys under "prefix.", which may be none.
   Settings section(std::string_view prefix) const;
 
-  // All of the file's values, in a section too.
-  const Json& all() const { return *values_; }
-
   bool has(std::string_view key) const { return find(key) != nullptr; }
   const Json* find(std::string_view key) const;
   // The value as short JSON, "null" if it is absent: for messages.

@@ -144,7 +144,8 @@ TEST_F(PrefixCache, RestoredPagesGiveTheLogitsOfPagesThatNeverLeft) {
 // Two servers share a small folder, whose files are damaged at random, and each has little memory.
 // Conversations branch off each other, and differ in single tokens.
 TEST_F(PrefixCache, NoConversationEverGetsAnothersState) {
-  const EngineOptions small = {.device = "reference", .threads = 1, .context = 448, .step_rows = 48};
+  const EngineOptions small = {
+      .device = "reference", .threads = 1, .context = 448, .step_rows = 48};
   SchedulerOptions options = on_disk(24 * kPageBytes);
   Served first(small, options);
   options.cache.ram = 4 * kPageBytes;

@@ -1,5 +1,5 @@
-// A scheduler over the tiny model, and its oracle: a plain greedy loop over an engine of its own, on
-// the reference device.
+// A scheduler over the tiny model, and its oracle: a plain greedy loop over an engine of its own,
+// on the reference device.
 #pragma once
 
 #include "engine/scheduler.h"
