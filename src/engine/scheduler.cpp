@@ -5,6 +5,7 @@
 #include <future>
 #include <list>
 #include <thread>
+#include <utility>
 
 #include "base/log.h"
 #include "cache/paged_cache.h"

@@ -183,7 +183,7 @@ TEST(Experts, SharesOfTheInnerWidthAddUp) {
       whole.up.push_back(random.matrix(*format, width, hidden));
       whole.down.push_back(random.matrix(*format, hidden, width));
     }
-    for (const inthidden_t rows : {1, 12}) {
+    for (const int64_t rows : {1, 12}) {
       const std::vector<float> x = random.values(rows * hidden), logits = random.values(rows * 3);
       const auto sum_of = [&](const std::vector<ExpertMatrices>& shares) {
         const auto backend = cpu::open(pool);
