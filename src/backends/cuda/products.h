@@ -11,13 +11,23 @@ namespace synod::cuda {
 struct Staged {
   static constexpr int kStagedStep = 256;
 
+  static constexpr int64_t stride_for(int64_t cols) {
+    return (cols + kStagedStep - 1) / kStagedStep * kStagedStep;
+  }
+
   Address address = 0;
   int64_t rows = 0;
   int64_t stride = 0;     // numbers from one row to the next
   int64_t head_step = 0;  // from one head's columns to the next one's; a multiple of 8
 };
 
-enum class Store : int32_t { f32, add_f32, bf16, f16 };
+enum class Store : int32_t {
+  f32,
+  add_f32,
+  bf16,
+  f16,
+  gate_bf16,  // times the silu of what is there
+};
 
 // Where the products of each head go.
 struct HeadOutputs {
@@ -27,6 +37,8 @@ struct HeadOutputs {
   int64_t head_step = 0;
 };
 
+// Rounds x into `out`, and pads it with zeros.
+void stage(Queue& queue, const Staged& out, Tensor x);
 // Rounds `cols` columns from every `head_step` of x into scratch memory.
 Staged stage_heads(Queue& queue, Tensor x, int64_t heads, int64_t head_step, int64_t cols);
 
@@ -41,6 +53,8 @@ void multiply_bf16(Queue& queue, const HeadOutputs& out, const Staged& x, Addres
 
 // The exact values of all of a weight's matrices, one below the other.
 void decode(Queue& queue, Tensor out, const Weight& weight);
+
+void run(Queue& queue, const op::Embed& op);
 
 // These take x as it was staged.
 void run(Queue& queue, const op::Linear& op, const Staged& x);

@@ -1,0 +1,288 @@
+// Products for at most 16 inputs, with each weight read and decoded once.
+//
+// A block takes one band of weight rows. Its warps take turns at the band's chunks, each through a
+// ring of stages of its own, and their sums are added in a fixed order at the end. A format's scale
+// multiplies the sum of each 32 columns in F32, so its weights count exactly.
+//
+// Experts take the same path. Every input meets each expert that any input chose, which costs the
+// tensor cores nothing, and its route's weight, or zero, goes into the inner values. The down
+// projection is then one product whose columns run through all those experts.
+//
+// Bound by memory. Weights do not depend on earlier kernels, so their copies start before the wait.
+#pragma once
+
+#include <algorithm>
+
+#include "backends/cuda/products/band.cuh"
+#include "backends/cuda/products/store.cuh"
+#include "base/bits.h"
+
+namespace synod::cuda {
+
+// At the start of a block's shared memory.
+struct alignas(16) Segments {
+  uint32_t chosen[kMostListedExperts / 32];  // a bit for each expert
+  float weights[kFewRows];
+  int count;
+  uint16_t experts[kMostSegments];
+
+  // For one warp.
+  __device__ __forceinline__ void list(const Product& p, int lane) {
+    const Indices& routes = p.routes.experts;
+    const int top_k = static_cast<int>(routes.cols);
+    chosen[lane] = 0;
+    __syncwarp();
+    for (int i = lane; i < routes.rows * top_k; i += kWarp) {
+      // Past the first-level cache, which is cleared only by the wait.
+      const int expert = __ldcg(row_of(routes, i / top_k) + i % top_k);
+      if (expert >= 0 && p.w.data_table[expert] != 0) {
+        atomicOr(&chosen[expert / 32], 1U << expert % 32);
+      }
+    }
+    __syncwarp();
+    uint32_t bits = chosen[lane];
+    int end = __popc(bits);
+    for (int step = 1; step < kWarp; step *= 2) {
+      const int before = __shfl_up_sync(kAllLanes, end, step);
+      if (lane >= step) end += before;
+    }
+    if (lane == kWarp - 1) count = end;
+    for (int at = end - __popc(bits); bits != 0; bits &= bits - 1) {
+      experts[at++] = 32 * lane + __ffs(static_cast<int>(bits)) - 1;
+    }
+  }
+
+  __device__ __forceinline__ void weigh(const Routes& routes, int expert, int input) {
+    float weight = 0;
+#pragma unroll 8
+    for (int k = 0; k < routes.experts.cols; ++k) {
+      const float offered = row_of(routes.weights, input)[k];
+      if (row_of(routes.experts, input)[k] == expert) weight += offered;
+    }
+    weights[input] = weight;
+  }
+};
+
+// For up to 8 * kOctets inputs.
+template <class D, int kOctets>
+struct FewRows {
+  static constexpr int kThreads = 256;
+  static constexpr int kBlocks = kOctets == 1 ? 3 : 2;
+  static constexpr bool kOrdersItself = true;
+  using Kind = Product::Kind;
+
+  Product p;
+  int stages;
+  bool prefetches;
+
+  // A place in the run of all segments' chunks.
+  struct Cursor {
+    int segment;
+    int chunk;
+
+    __device__ __forceinline__ void advance(int by, int chunks) {
+      for (chunk += by; chunk >= chunks; chunk -= chunks) ++segment;
+    }
+  };
+
+  static __device__ __forceinline__ uint4 inputs(const uint16_t* x, int step, int t) {
+    if (!x) return {0, 0, 0, 0};
+    if constexpr (D::kSplit) {
+      const uint2 low = *reinterpret_cast<const uint2*>(x + 32 * step + 4 * t);
+      const uint2 high = *reinterpret_cast<const uint2*>(x + 32 * step + 4 * t + 16);
+      return {low.x, low.y, high.x, high.y};
+    }
+    return *reinterpret_cast<const uint4*>(x + 32 * step + 8 * t);
+  }
+
+  __device__ __forceinline__ void add_step(float (&sums)[kOctets][4], Row upper_row, Row lower_row,
+                                           const uint4 (&x)[kOctets], int step, int t) const {
+    const Fragment upper = D::decode(p.w, upper_row, step, step % 2, t);
+    const Fragment lower = D::decode(p.w, lower_row, step, step % 2, t);
+#pragma unroll
+    for (int j = 0; j < kOctets; ++j) {
+      if constexpr (D::kScaled) {
+        float part[4] = {};
+        multiply(part, upper.pairs, lower.pairs, x[j]);
+#pragma unroll
+        for (int i = 0; i < 4; ++i) sums[j][i] += part[i] * (i < 2 ? upper.scale : lower.scale);
+      } else {
+        multiply(sums[j], upper.pairs, lower.pairs, x[j]);
+        if constexpr (D::kTwoParts) multiply(sums[j], upper.rest, lower.rest, x[j]);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void wait_for_stage() const {
+    if (stages == 2) {
+      wait_for_copies<1>();
+    } else if (stages == 3) {
+      wait_for_copies<2>();
+    } else {
+      wait_for_copies<3>();
+    }
+    __syncwarp();
+  }
+
+  __device__ void operator()() const {
+    const int thread = static_cast<int>(threadIdx.x);
+    const int lane = thread % kWarp;
+    const int warp = thread / kWarp;
+    const int warps = static_cast<int>(blockDim.x) / kWarp;
+    const int part = static_cast<int>(blockIdx.y);  // a head, or a segment
+    const int first = static_cast<int>(blockIdx.x) * (p.up.rows > 0 ? 8 : 16);
+    const Stage<D> stage(p.w, true);
+    const int chunks = stage.chunks(p.w);
+    auto& segments = *reinterpret_cast<Segments*>(shared_memory());
+    uint8_t* const ring = shared_memory() + sizeof(Segments) + warp * stages * stage.bytes();
+
+    // Gate and up let the next kernel start only after their wait, so down may read routes early.
+    const bool waits_first = p.kind == Kind::into_experts || !p.fixed;
+    if (waits_first) wait_for_earlier();
+    let_next_start();
+    int matrix = part;
+    int count = 1;
+    if (p.kind != Kind::heads) {
+      if (warp == 0) segments.list(p, lane);
+      __syncthreads();
+      if (p.kind == Kind::into_experts && part >= segments.count) return;
+      if (p.kind == Kind::from_experts) count = segments.count;
+      matrix = segments.experts[part];
+    }
+    const auto band_of = [&](int segment) {
+      return Band::of(p, p.kind == Kind::from_experts ? segments.experts[segment] : matrix, first);
+    };
+
+    Cursor here = {0, 0};
+    here.advance(warp, chunks);
+    Cursor ahead = here;
+    const auto fetch = [&](int slot) {
+      if (ahead.segment < count) {
+        stage.fetch(ring + slot * stage.bytes(), p.w, band_of(ahead.segment), ahead.chunk, lane);
+        ahead.advance(warps, chunks);
+      }
+      commit_copies();
+    };
+#pragma unroll 1
+    for (int slot = 0; slot < stages; ++slot) fetch(slot);
+    if (prefetches) {
+      for (int segment = ahead.segment; segment < count; ++segment) {
+        const Band band = band_of(segment);
+        for (int r = warp; r < Band::kRows; r += warps) {
+          const int start = p.kind == Kind::heads ? stages * warps * stage.chunk_bytes(p.w) : 0;
+          for (int at = start + 128 * lane; at < p.w.row_bytes; at += 128 * kWarp) {
+            prefetch(band.row(p.w, r) + at);
+          }
+        }
+      }
+    }
+    if (!waits_first) wait_for_earlier();
+    if (p.out.weighted && thread < p.x.rows) segments.weigh(p.routes, matrix, thread);
+
+    const int g = lane / 4;
+    const int t = lane % 4;
+    float sums[kOctets][4] = {};
+#pragma unroll 1
+    for (int slot = 0; here.segment < count; slot = slot + 1 == stages ? 0 : slot + 1) {
+      const uint16_t* x[kOctets];
+#pragma unroll
+      for (int j = 0; j < kOctets; ++j) {
+        const int input = 8 * j + g;
+        x[j] = input < p.x.rows ? reinterpret_cast<const uint16_t*>(p.x.address) +
+                                      input * p.x.stride + (part + here.segment) * p.x.head_step +
+                                      here.chunk * stage.chunk.cols
+                                : nullptr;
+      }
+      const Band band = band_of(here.segment);
+      const Row upper = stage.row(ring + slot * stage.bytes(), p.w, band, here.chunk, g);
+      const Row lower = stage.row(ring + slot * stage.bytes(), p.w, band, here.chunk, g + 8);
+      if constexpr (D::kSteps > 0) {
+        uint4 held[D::kSteps][kOctets];
+#pragma unroll
+        for (int i = 0; i < D::kSteps * kOctets; ++i) {
+          held[i / kOctets][i % kOctets] = inputs(x[i % kOctets], i / kOctets, t);
+        }
+        wait_for_stage();
+#pragma unroll
+        for (int step = 0; step < D::kSteps; ++step) {
+          add_step(sums, upper, lower, held[step], step, t);
+        }
+      } else {
+        wait_for_stage();
+        const int steps = min(stage.chunk.cols, p.w.cols - here.chunk * stage.chunk.cols) / 32;
+#pragma unroll 1
+        for (int step = 0; step < steps; ++step) {
+          uint4 held[kOctets];
+#pragma unroll
+          for (int j = 0; j < kOctets; ++j) held[j] = inputs(x[j], step, t);
+          add_step(sums, upper, lower, held, step, t);
+        }
+      }
+      __syncwarp();
+      fetch(slot);
+      here.advance(warps, chunks);
+    }
+
+    // Each warp leaves [inputs, 16] sums in its ring.
+#pragma unroll
+    for (int i = 0; i < 4 * kOctets; ++i) {
+      const int input = i / 4 * 8 + 2 * t + i % 2;
+      reinterpret_cast<float*>(ring)[input * 16 + i % 4 / 2 * 8 + g] = sums[i / 4][i % 4];
+    }
+    __syncthreads();
+    finish(segments, first, stages * stage.bytes() / 4);
+  }
+
+  __device__ __forceinline__ void finish(const Segments& segments, int first, int gap) const {
+    const auto* sums = reinterpret_cast<const float*>(&segments + 1);
+    const auto total = [&](int index) {
+      float sum = 0;
+      for (unsigned warp = 0; warp < blockDim.x / kWarp; ++warp) sum += sums[warp * gap + index];
+      return sum;
+    };
+    const Output& out = p.out;
+    const bool gated = p.up.rows > 0;
+    with_store(out, [&](const auto& put) {
+#pragma unroll 1
+      for (int i = static_cast<int>(threadIdx.x); i < p.x.rows * 16; i += blockDim.x) {
+        const int input = i / 16;
+        const int col = first + i % 16;
+        if (col >= out.cols || (gated && i % 16 >= 8)) continue;
+        float value = gated ? silu(total(i)) * total(i + 8) : total(i);
+        if (out.bias) value += out.bias[col];
+        const float weight = out.weighted ? segments.weights[input] : 1;
+        put((out.rows ? out.rows[input] : input) * out.stride + blockIdx.y * out.step + col,
+            col < p.w.rows && weight != 0 ? value * weight : 0);
+      }
+    });
+  }
+};
+
+template <class D>
+void launch_few_rows(Queue& queue, const Product& p) {
+  const Stage<D> stage(p.w, true);
+  const int64_t segments =
+      std::min<int64_t>(p.routes.experts.rows * p.routes.experts.cols, p.count);
+  const bool down = p.kind == Product::Kind::from_experts;
+  const Grid grid = {ceil_div(p.out.cols, p.up.rows > 0 ? 8 : 16),
+                     p.kind == Product::Kind::heads ? p.count : down ? 1 : segments};
+
+  // Enough warps to keep the memory busy, and no more than can share the chunks evenly.
+  const int64_t chunks = stage.chunks(p.w) * (down ? segments : 1);
+  const int64_t wanted = std::clamp<int64_t>(
+      ceil_div(int64_t{tuning.warps} * queue.multiprocessors(), grid.x * grid.y), 2,
+      tuning.most_warps);
+  const int64_t turns = ceil_div(chunks, wanted);
+  const auto warps = static_cast<int>(ceil_div(chunks, turns));
+  const auto fitting = (queue.shared_limit() - sizeof(Segments)) / warps / stage.bytes();
+  const int stages = std::max<int>(2, std::min<int64_t>({tuning.stages, turns, (int64_t)fitting}));
+  const size_t shared = sizeof(Segments) + static_cast<size_t>(warps) * stages * stage.bytes();
+  const bool prefetches = p.kind == Product::Kind::heads ? tuning.prefetch & 1 : down ? tuning.prefetch & 2 : tuning.prefetch & 4;
+  if (p.x.rows <= 8) {
+    queue.launch(FewRows<D, 1>{p, stages, prefetches}, grid, shared, warps * kWarp);
+  } else {
+    queue.launch(FewRows<D, 2>{p, stages, prefetches}, grid, shared, warps * kWarp);
+  }
+}
+
+}  // namespace synod::cuda
