@@ -20,21 +20,21 @@ inline constexpr int kWarp = 32;
 inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 template <class Kernel>
-inline constexpr int kBlocksOf = 1;
-template <class Kernel>
-  requires(Kernel::kBlocks > 0)
-inline constexpr int kBlocksOf<Kernel> = Kernel::kBlocks;
+constexpr int blocks_of() {
+  if constexpr (requires { Kernel::kBlocks; }) return Kernel::kBlocks;
+  else return 1;
+}
 
 template <class Kernel>
-inline constexpr bool kOrdered = false;
-template <class Kernel>
-  requires(Kernel::kOrdersItself)
-inline constexpr bool kOrdered<Kernel> = true;
+constexpr bool orders_itself() {
+  if constexpr (requires { Kernel::kOrdersItself; }) return Kernel::kOrdersItself;
+  else return false;
+}
 
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, kBlocksOf<Kernel>)
+__global__ void __launch_bounds__(Kernel::kThreads, blocks_of<Kernel>())
     run_kernel(const __grid_constant__ Kernel kernel) {
-  if constexpr (!kOrdered<Kernel>) {
+  if constexpr (!orders_itself<Kernel>()) {
     let_next_start();
     wait_for_earlier();
   }

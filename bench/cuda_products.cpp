@@ -1,0 +1,154 @@
+// CUDA's products at the real models' sizes, on more weights than the card's caches hold: the time
+// of one, its share of the card's measured limits, and its cost beside one row's.
+
+#include <algorithm>
+#include <chrono>
+#include <functional>
+#include <numeric>
+#include <random>
+
+#include "backends/cuda/cuda_backend.h"
+#include "backends/cuda/products/arguments.h"
+#include "ops/ops.h"
+#include "quant/random_matrix.h"
+
+namespace synod {
+namespace {
+
+constexpr int64_t kBand = 128;
+constexpr double kBeyondCaches = 400e6;
+constexpr int kExperts = 64;
+constexpr int kTopK = 8;
+
+class Bench {
+ public:
+  Bench() : card_(cuda::kKind.open(0)), ops_(*card_), limits_(card_->measure_limits()) {
+    fmt::print("{}: reads {:.0f} GB/s; {:.0f} T multiply-adds a second\n", card_->describe(),
+               limits_.bytes_per_second / 1e9, limits_.f32_multiply_adds_per_second / 1e12);
+  }
+
+  void dense(const quant::Format& format, int64_t outputs, int64_t cols, bool sweep = false) {
+    const std::vector bands(outputs / kBand, random_.matrix(format, kBand, cols));
+    const auto bytes = static_cast<double>(bands[0].bytes() * bands.size());
+    std::vector<Weight> copies(std::clamp(static_cast<int>(kBeyondCaches / bytes), 4, 32));
+    for (Weight& weight : copies) weight = card_->load(bands);
+    fmt::print("{} {} x {}\n", format.name, outputs, cols);
+    for (const int64_t rows : {1, 8, 16, 128, 512, 4096}) {
+      ops_.begin_step();
+      const Tensor x = inputs(rows, cols);
+      const auto step = [&] {
+        for (const Weight& weight : copies) {
+          const Ops::Scope scope(ops_);
+          ops_.linear(x, weight);
+        }
+      };
+      report(rows, seconds(step) / std::ssize(copies), bytes, rows * outputs * cols);
+      if (sweep && rows <= 8) sweep_all(step, copies.size());
+    }
+  }
+
+  void experts(const quant::Format& format, int64_t hidden, int64_t width, bool sweep = false) {
+    const std::vector wide(kExperts, random_.matrix(format, width, hidden));
+    const std::vector tall(kExperts, random_.matrix(format, hidden, width));
+    const GatedWeights weights = {card_->load(wide), card_->load(wide), card_->load(tall)};
+    fmt::print("{} {} experts {} x {}, {} a row\n", kExperts, format.name, width, hidden, kTopK);
+    for (const int64_t rows : {1, 4, 16, 128, 1024, 4096}) {
+      ops_.begin_step();
+      const Tensor x = inputs(rows, hidden);
+      const Tensor out = inputs(rows, hidden);
+      // Each round starts where the last one ended, so that no expert is read twice in a row.
+      std::vector<Routes> rounds;
+      for (int64_t round = 0; round < 8; ++round) {
+        std::vector<int32_t> ids(rows * kTopK);
+        for (int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = (round * rows * kTopK + i) % kExperts;
+        rounds.push_back({{ops_.input(ids).address, rows, kTopK, kTopK}, inputs(rows, kTopK)});
+      }
+      const auto step = [&] {
+        for (const Routes& routes : rounds) ops_.add_experts(out, x, routes, weights);
+      };
+      report(rows, seconds(step) / 8,
+             3.0 * wide[0].bytes() * std::min<int64_t>(rows * kTopK, kExperts),
+             3 * rows * kTopK * hidden * width);
+      if (sweep && rows == 1) sweep_all(step, 8);
+    }
+  }
+
+ private:
+  void sweep_all(const std::function<void()>& step, double n) {
+    for (int prefetch : {0, 7}) {
+      fmt::print("      pf{}", prefetch);
+      for (int stages : {2, 3, 4}) {
+        fmt::print(" | s{}", stages);
+        for (int warps : {8, 16, 24, 48, 96}) {
+          cuda::tuning = {stages, warps, 8, prefetch};
+          fmt::print(" {:.1f}", seconds(step) / n * 1e6);
+        }
+      }
+      fmt::print("\n");
+    }
+    cuda::tuning = {};
+  }
+
+  Tensor inputs(int64_t rows, int64_t cols) {
+    const std::vector<float> some = random_.values(65521);
+    std::vector<float> values(rows * cols);
+    for (size_t i = 0; i < values.size(); ++i) values[i] = some[i % some.size()];
+    return ops_.input(values, cols);
+  }
+
+  // The best of a few samples. The first ones record the step.
+  double seconds(const std::function<void()>& step) {
+    const std::unique_ptr<Event> event = card_->make_event();
+    std::chrono::duration<double> best = std::chrono::hours(1);
+    for (int sample = 0, steps = 2; sample < 4; ++sample) {
+      const auto start = std::chrono::steady_clock::now();
+      for (int i = 0; i < steps; ++i) {
+        step();
+        card_->signal(*event);
+      }
+      event->wait();
+      const auto each = (std::chrono::steady_clock::now() - start) / steps;
+      best = std::min<decltype(best)>(best, each);
+      steps = std::clamp(static_cast<int>(3e-3 / best.count()), 1, 16);
+    }
+    return best.count();
+  }
+
+  void report(int64_t rows, double time, double bytes, int64_t multiply_adds) {
+    if (rows == 1) one_row_ = time;
+    fmt::print("  {:4} rows {:8.1f} us {:6.2f}x one row {:4.0f}% of memory {:4.0f}% of arithmetic\n",
+               rows, time * 1e6, time / one_row_, 100 * bytes / time / limits_.bytes_per_second,
+               100.0 * multiply_adds / time / limits_.f32_multiply_adds_per_second);
+  }
+
+  std::unique_ptr<Accelerator> card_;
+  Ops ops_;
+  DeviceLimits limits_;
+  quant::RandomWeights random_;
+  double one_row_ = 0;
+};
+
+const quant::Format& format_named(std::string_view name) {
+  return **std::ranges::find(quant::all_formats(), name, &quant::Format::name);
+}
+
+}  // namespace
+}  // namespace synod
+
+int main() try {
+  using namespace synod;
+  cuda::kKind.list();
+  Bench bench;
+  bench.dense(quant::kQ8_0, 8192, 3072, true);
+  bench.dense(quant::kQ8_0, 3072, 6144, true);
+  bench.dense(quant::kF32, 256, 3072, true);
+  bench.dense(quant::kQ8_0, 7168, 8192, true);
+  for (const char* name : {"BF16", "FP8", "Q6_K"}) bench.dense(format_named(name), 7168, 8192);
+  bench.experts(quant::kQ4_0, 3072, 1536, true);
+  bench.experts(quant::kQ4_0, 7168, 2048, true);
+  bench.experts(quant::kInt4, 7168, 2048);
+  for (const char* name : {"FP8", "Q4_K", "IQ2_XXS"}) bench.experts(format_named(name), 3072, 1536);
+} catch (const std::exception& error) {
+  fmt::print(stderr, "{}\n", error.what());
+  return 1;
+}

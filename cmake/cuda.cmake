@@ -1,0 +1,60 @@
+# The CUDA back end is built when nvcc 12 or later is found. SYNOD_CUDA=ON insists, and OFF declines.
+
+set(SYNOD_CUDA AUTO CACHE STRING "Build the CUDA back end: AUTO, ON or OFF")
+set(synod_with_cuda OFF)
+
+if(SYNOD_CUDA)
+  find_package(CUDAToolkit 12 QUIET)
+  if(CUDAToolkit_FOUND AND NOT CMAKE_CUDA_COMPILER)
+    # CMake records whether nvcc works with this system's C++ compiler.
+    set(ENV{CUDACXX} ${CUDAToolkit_NVCC_EXECUTABLE})
+    include(CheckLanguage)
+    check_language(CUDA)
+  endif()
+  if(CUDAToolkit_FOUND AND CMAKE_CUDA_COMPILER)
+    set(synod_with_cuda ON)
+  elseif(SYNOD_CUDA STREQUAL "AUTO")
+    message(STATUS "No working CUDA toolkit of version 12 or later: building without CUDA.")
+  else()
+    message(FATAL_ERROR "SYNOD_CUDA is on, but there is no working nvcc of version 12 or later.")
+  endif()
+endif()
+
+if(synod_with_cuda)
+  if(NOT CMAKE_CUDA_ARCHITECTURES)
+    # This machine's cards; failing that, code for Ampere and Hopper that later cards compile.
+    execute_process(COMMAND nvidia-smi --query-gpu=compute_cap --format=csv,noheader
+                    OUTPUT_VARIABLE cards ERROR_QUIET)
+    string(REGEX MATCHALL "(8|9|[1-9][0-9])\\.[0-9]" cards "${cards}")
+    string(REPLACE "." "" cards "${cards}")
+    list(REMOVE_DUPLICATES cards)
+    if(NOT cards)
+      set(cards 80-real 90)
+    endif()
+    set(CMAKE_CUDA_ARCHITECTURES ${cards} CACHE STRING "The cards to compile for")
+  endif()
+  enable_language(CUDA)
+  set(CMAKE_CUDA_RUNTIME_LIBRARY None)
+  set(CMAKE_CUDA_COMPILER_LAUNCHER ${CMAKE_CXX_COMPILER_LAUNCHER})
+  # CMake 3.25 does not know nvcc's flag for C++20, and fmt 9 underrates nvcc.
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA_FLAGS_RELEASE "-O2 -DNDEBUG")
+  string(APPEND CMAKE_CUDA_FLAGS " -std=c++20 -DFMT_USE_CONSTEXPR=1 --expt-relaxed-constexpr")
+  if(SYNOD_WERROR)
+    string(APPEND CMAKE_CUDA_FLAGS " --Werror all-warnings")
+  endif()
+endif()
+
+# Adds the back end to a target's libraries, if it is built.
+function(synod_cuda_module user)
+  if(NOT synod_with_cuda)
+    return()
+  endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/backends/cuda/*.cpp src/backends/cuda/*.cu)
+  add_library(synod_backends_cuda STATIC ${sources})
+  # The runtime is static, and opens the driver itself, so the program starts without one.
+  target_link_libraries(synod_backends_cuda PUBLIC synod_ops PRIVATE CUDA::cudart_static)
+  target_compile_definitions(synod_backends_cuda INTERFACE SYNOD_CUDA)
+  target_link_libraries(${user} PRIVATE synod_backends_cuda)
+endfunction()
