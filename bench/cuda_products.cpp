@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <chrono>
 #include <functional>
-#include <numeric>
 #include <random>
 
 #include "backends/cuda/cuda_backend.h"
@@ -28,7 +27,7 @@ class Bench {
   }
 
   void dense(const quant::Format& format, int64_t outputs, int64_t cols, bool sweep = false) {
-    const std::vector bands(outputs / kBand, random_.matrix(format, kBand, cols));
+    const std::vector bands(outputs / kBand, matrix(format, kBand, cols));
     const auto bytes = static_cast<double>(bands[0].bytes() * bands.size());
     std::vector<Weight> copies(std::clamp(static_cast<int>(kBeyondCaches / bytes), 4, 32));
     for (Weight& weight : copies) weight = card_->load(bands);
@@ -48,8 +47,8 @@ class Bench {
   }
 
   void experts(const quant::Format& format, int64_t hidden, int64_t width, bool sweep = false) {
-    const std::vector wide(kExperts, random_.matrix(format, width, hidden));
-    const std::vector tall(kExperts, random_.matrix(format, hidden, width));
+    const std::vector wide(kExperts, matrix(format, width, hidden));
+    const std::vector tall(kExperts, matrix(format, hidden, width));
     const GatedWeights weights = {card_->load(wide), card_->load(wide), card_->load(tall)};
     fmt::print("{} {} experts {} x {}, {} a row\n", kExperts, format.name, width, hidden, kTopK);
     for (const int64_t rows : {1, 4, 16, 128, 1024, 4096}) {
@@ -89,8 +88,14 @@ class Bench {
     cuda::tuning = {};
   }
 
+  quant::Matrix matrix(const quant::Format& format, int64_t rows, int64_t cols) {
+    std::byte* data = memory_.emplace_back(quant::random_matrix_bytes(format, rows, cols)).data();
+    return quant::random_matrix(format, rows, cols, random_(), data);
+  }
+
   Tensor inputs(int64_t rows, int64_t cols) {
-    const std::vector<float> some = random_.values(65521);
+    std::vector<float> some(65521);
+    std::ranges::generate(some, [this] { return std::normal_distribution<float>()(random_); });
     std::vector<float> values(rows * cols);
     for (size_t i = 0; i < values.size(); ++i) values[i] = some[i % some.size()];
     return ops_.input(values, cols);
@@ -124,7 +129,8 @@ class Bench {
   std::unique_ptr<Accelerator> card_;
   Ops ops_;
   DeviceLimits limits_;
-  quant::RandomWeights random_;
+  std::mt19937 random_;
+  std::vector<std::vector<std::byte>> memory_;
   double one_row_ = 0;
 };
 

@@ -11,14 +11,15 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 
 # Designated initializers leave fields at their defaults on purpose.
-add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers)
+set(warnings -Wall -Wextra -Wshadow -Wno-missing-field-initializers)
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 warns falsely about "literal" + std::string (GCC bug 105329).
-  add_compile_options(-Wno-restrict)
+  list(APPEND warnings -Wno-restrict)
 endif()
 if(SYNOD_WERROR)
-  add_compile_options(-Werror)
+  list(APPEND warnings -Werror)
 endif()
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:${warnings}>")
 
 find_program(CCACHE ccache)
 if(CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
