@@ -50,6 +50,13 @@ class Job {
   // The last before it reads. `lender` may be null, and else holds its first `lent` tokens.
   void take_rows(PrefixPool& pool, const Job* lender, int64_t lent);
 
+  std::span<const MediaSpan> media() const { return request_.media; }
+  // How far the pictures that it waits for are, if any, after `seconds` more of work on them.
+  void note_encoding(std::optional<double> share, double seconds) {
+    progress_.encoding = share;
+    progress_.prompt_seconds += seconds;
+  }
+
   bool constrained() const { return request_.constraint != nullptr; }
   // For the step that will give logits. Runs beside it, and does not throw.
   void prepare_constraint();

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "cache/paged_cache.h"
 #include "engine/job.h"
+#include "engine/media_turns.h"
 #include "engine/sharing.h"
 #include "engine/slots.h"
 #include "engine/step_budget.h"
@@ -114,6 +115,7 @@ class Scheduler::Loop {
   PrefixPool pool_;
   Slots slots_;
   StepBudget budget_;
+  MediaTurns media_turns_{engine_};
   Tickets waiting_;
   Tickets running_;
   Tickets set_aside_;    // predictions that a request interrupted
@@ -174,7 +176,8 @@ void Scheduler::Loop::run() {
     guarded([&] {
       admit();
       if (running_.empty()) start_reading_ahead();
-      const std::vector<int64_t> rows = rows_to_read();
+      std::vector<int64_t> rows = rows_to_read();
+      media_turns_.take_turn(running_jobs(), rows);
       publish(ended);
       step(rows);
     });

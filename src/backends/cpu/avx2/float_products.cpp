@@ -212,13 +212,17 @@ SYNOD_AVX2 void unpack_f32(const quant::Matrix& w, int64_t col, int cols, std::b
 std::optional<MatrixKernels> float_kernels(const quant::Format& format, int64_t cols,
                                            const VectorKernels& vector) {
   const auto kernels = [&](auto stream_kernel, auto unpack_kernel) {
+    // A panel is unpacked in half steps, which is enough for the vision tower's 4304 columns.
+    const auto portable = [&] {
+      return portable_kernels(instruction_sets().front(), format, cols, 1);
+    };
     return MatrixKernels{.input = InputKind::f32,
-                         .stream = stream_kernel,
+                         .stream = cols % kStep == 0 ? stream_kernel : portable().stream,
                          .chunk = kFloatChunk,
                          .unpack = unpack_kernel,
                          .multiply = vector.multiply_panel};
   };
-  if (cols % kStep != 0) return std::nullopt;
+  if (cols % (kStep / 2) != 0) return std::nullopt;
   if (&format == &quant::kF32) return kernels(stream<F32>, unpack_f32);
   if (&format == &quant::kF16) return kernels(stream<F16>, unpack_words<F16>);
   if (&format == &quant::kBF16) return kernels(stream<BF16>, unpack_words<BF16>);
