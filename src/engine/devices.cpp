@@ -13,10 +13,10 @@ std::unique_ptr<Backend> open_plain(ThreadPool&) {
 }
 
 constexpr Device kDevices[] = {
-    {"cpu", 2, cpu::open},
-    {"cpu-portable", 2, cpu::open_portable},
-    {"reference", 4, open_plain<ReferenceBackend>},
-    {"deferred", 4, open_plain<DeferredBackend>},
+    {"cpu", true, cpu::open},
+    {"cpu-portable", true, cpu::open_portable},
+    {"reference", false, open_plain<ReferenceBackend>},
+    {"deferred", false, open_plain<DeferredBackend>},
 };
 
 }  // namespace

@@ -11,7 +11,7 @@ namespace synod {
 
 struct Device {
   std::string_view name;
-  int cache_number_bytes;
+  bool is_cpu;  // and not a reference, whose attention cache is F32
   std::unique_ptr<Backend> (*open)(ThreadPool& pool);
 };
 

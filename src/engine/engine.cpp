@@ -9,6 +9,7 @@
 #include "base/units.h"
 #include "cache/paged_cache.h"
 #include "engine/devices.h"
+#include "engine/host_memory.h"
 #include "engine/media_encoder.h"
 #include "engine/placement/planner.h"
 #include "engine/placement/report.h"
@@ -81,22 +82,13 @@ void announce(const Plan& plan) {
     log::warning(
         "The weights take {}, but {} of memory is available. They will be read from disk "
         "as tokens need them, which is slow.",
-        format_bytes(plan.expert_bytes + plan.dense_bytes - plan.weights_on_gpus), format_bytes(plan.ram));
+        format_bytes(plan.expert_bytes + plan.dense_bytes - plan.weights_on_gpus),
+        format_bytes(plan.ram));
   } else if (!plan.fits) {
     log::warning(
         "With a full context of {} tokens the model takes {}, but {} of memory is available.",
         plan.context, format_bytes(plan.memory_bytes()), format_bytes(plan.ram));
   }
-}
-
-// A GPU copies from memory of Synod's own several times as fast as from a mapped file.
-HostStore::Options host_store_options(const Plan& plan, const EngineOptions& options) {
-  if (!plan.weights_fit()) {
-    const uint64_t others = plan.memory_bytes() + plan.weights_on_gpus - plan.expert_bytes;
-    return {Residence::disk, (plan.ram - std::min(plan.ram, others - plan.dense_bytes)) * 3 / 4};
-  }
-  const bool mapped = options.mmap.value_or(!plan.fits);
-  return {.residence = mapped ? Residence::mapped : Residence::read, .lock = options.mlock};
 }
 
 }  // namespace
@@ -105,22 +97,31 @@ struct Engine::State {
   State(std::shared_ptr<const Checkpoint> source, const EngineOptions& options, Plan chosen)
       : checkpoint(std::move(source)),
         plan(std::move(chosen)),
-        pool(plan.threads),
+        pool(seat_threads(plan.threads, options.numa)),
         backend(host_device().open(pool)),
         store(*backend, plan.dense_as_q8_0, &pool),
         ops(*backend) {
     announce(plan);
-    if (plan.placement) {
-      store.hold_experts_in(
-          host_experts.emplace(pool, host_device().open, host_store_options(plan, options)));
-      store.route_by(sites.emplace(plan, *backend, ops, pool));
+    // A HostLayer runs at once, which a device that defers its work could not keep in order.
+    if (plan.placement || host_device().is_cpu) {
+      store.hold_experts_in(host_experts.emplace(
+          pool, host_device().open, choose_residence(plan, options, pool.teams().size())));
     }
+    if (plan.placement) store.route_by(sites.emplace(plan, *backend, ops, pool));
     model = load_model(*checkpoint, store);
     if (plan.vision) {
-      media.emplace(input_ops(), load_tower(*checkpoint, options.mmproj, model->info(), store), plan);
+      media.emplace(input_ops(), load_tower(*checkpoint, options.mmproj, model->info(), store),
+                    plan);
     }
-    if (plan.dense_bytes <= plan.ram) store.page_in_weights(plan.weights_fit());
-    cache.emplace(sites ? sites->pages() : *backend, model->info().layers, plan.context);
+    if (plan.dense_bytes <= plan.ram) {
+      // Where experts come and go, nothing may push out what every token reads.
+      const bool keep = options.mlock || (!plan.weights_fit() && plan.dense_bytes < plan.ram / 2);
+      if (!store.page_in_dense(keep) && options.mlock) {
+        log::warning("--mlock: the system refuses to lock the weights. Raise `ulimit -l`.");
+      }
+    }
+    cache.emplace(sites ? sites->pages() : *backend, cached_shapes(model->info().layers, options),
+                  plan.context);
     if (host_experts) host_experts->load();
     if (sites) sites->start();
   }
@@ -210,10 +211,12 @@ Engine::~Engine() = default;
 const Plan& Engine::plan() const { return state_->plan; }
 
 std::string Engine::describe_device() const {
- return state_->sites ? state_->sites->describe() : state_->backend->describe(); }
+  return state_->sites ? state_->sites->describe() : state_->backend->describe();
+}
 
 DeviceLimits Engine::measure_limits() {
- return state_->sites ? state_->sites->measure_limits() : state_->backend->measure_limits(); }
+  return state_->sites ? state_->sites->measure_limits() : state_->backend->measure_limits();
+}
 
 SequenceId Engine::open_sequence() {
   state_->sequences[state_->next_id];
@@ -282,6 +285,7 @@ void Engine::commit(SequenceId sequence, int64_t rows) {
 Logits Engine::step(std::span<const StepPart> parts) {
   State& state = *state_;
   state.check(parts);
+  const ThreadPool::Seated seated(state.pool);
   for (const StepPart& part : parts) commit(part.sequence, 0);
 
   PackedRows& packed = state.packed;

@@ -5,9 +5,11 @@
 #include "base/machine.h"
 #include "engine/devices.h"
 #include "engine/dry_run.h"
+#include "engine/host_memory.h"
 #include "engine/media_encoder.h"
 #include "engine/placement/planner.h"
 #include "engine/weight_store.h"
+#include "ops/cache_format.h"
 
 namespace synod {
 namespace {
@@ -32,8 +34,8 @@ int64_t choose_context(const Plan& plan) {
 }
 
 Survey survey_of(const Model& model, const Tower* tower, const WeightStore& store, DryRun& dry_run,
-                 const Plan& plan) {
-  Survey survey = {.shapes = model.info().layers,
+                 const Plan& plan, const EngineOptions& options) {
+  Survey survey = {.shapes = cached_shapes(model.info().layers, options),
                    .experts = plan.experts,
                    .logit_row_bytes = (plan.vocabulary + 4 * plan.hidden) * sizeof(float)};
   survey.weights.resize(plan.layers + 2);
@@ -73,7 +75,7 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options,
   }
   Plan plan;
   plan.device = device.name;
-  plan.threads = options.threads > 0 ? options.threads : usable_cores();
+  plan.threads = options.threads > 0 ? options.threads : usable_cores(options.numa);
   plan.ram = options.ram.value_or(usable_memory());
   plan.dense_as_q8_0 = options.dense == DenseMode::q8_0;
 
@@ -93,8 +95,9 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options,
   plan.dense_bytes = store.totals().dense_bytes;
   plan.vision_weight_bytes = plan.dense_bytes - text_bytes;
   plan.bytes_by_format = store.totals().bytes_by_format;
-  for (const KvShape& shape : info.layers) {
-    plan.cache_bytes_per_token += shape.numbers() * device.cache_number_bytes;
+  for (const KvShape& shape : cached_shapes(info.layers, options)) {
+    plan.cache_bytes_per_token +=
+        device.is_cpu ? cache_token_bytes(shape) : shape.numbers() * sizeof(float);
   }
 
   const DryRun::Cost decode = dry_run.step(*model, 1, 1);
@@ -108,7 +111,7 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options,
       static_cast<int>(std::min(options.step_rows > 0 ? options.step_rows : kDefaultStepRows,
                                 options.context > 0 ? options.context : info.trained_context));
   if (!devices.gpus.empty()) {
-    const Survey survey = survey_of(*model, tower.get(), store, dry_run, plan);
+    const Survey survey = survey_of(*model, tower.get(), store, dry_run, plan, options);
     if (options.dense == DenseMode::automatic &&
         rounding_makes_room(survey, devices, options, plan)) {
       EngineOptions rounded = options;

@@ -1,45 +1,15 @@
 #include "engine/weight_store.h"
 
 #include <algorithm>
-#include <chrono>
 #include <utility>
 
 #include "base/bits.h"
 #include "base/log.h"
-#include "base/units.h"
 #include "ops/accelerator.h"
 #include "ops/expert_layout.h"
 #include "quant/convert.h"
 
 namespace synod {
-namespace {
-
-using Range = std::span<const std::byte>;
-
-void add_ranges(const quant::Matrix& matrix, std::vector<Range>& ranges) {
-  if (matrix.data) ranges.emplace_back(matrix.data, matrix.row(matrix.rows));
-  if (matrix.scales) {
-    ranges.emplace_back(matrix.scales, matrix.row_scales(matrix.rows - 1) + matrix.scale_stride);
-  }
-}
-
-// In file order, and joined across gaps so small that no whole page lies in them.
-std::vector<Range> joined(std::vector<Range> ranges) {
-  constexpr ptrdiff_t kSmallestPage = 4096;
-  std::ranges::sort(ranges, {}, &Range::data);
-  std::vector<Range> runs;
-  for (const Range range : ranges) {
-    const std::byte* end = runs.empty() ? nullptr : runs.back().data() + runs.back().size();
-    if (end && range.data() - end < kSmallestPage) {
-      runs.back() = {runs.back().data(), std::max(end, range.data() + range.size())};
-    } else {
-      runs.push_back(range);
-    }
-  }
-  return runs;
-}
-
-}  // namespace
 
 Weight WeightStore::place(std::span<const quant::Matrix> matrices, Use use) {
   Backend* card = router_ ? router_->card_for(layer_, use) : nullptr;
@@ -61,9 +31,10 @@ Weight WeightStore::place(std::span<const quant::Matrix> matrices, Use use) {
     if (roundable && dense_as_q8_0_) {
       round_to_q8_0(matrix);
     } else if (!card && use != Use::transposed && use != Use::table) {
-      add_ranges(matrix, dense_ranges_);
+      dense_ranges_.add(matrix);
     }
-    if (roundable) part.savings += matrix.bytes() - matrix.rows * quant::kQ8_0.row_bytes(matrix.cols);
+    if (roundable)
+      part.savings += matrix.bytes() - matrix.rows * quant::kQ8_0.row_bytes(matrix.cols);
     count(matrix, totals_.dense_bytes, part);
     layer.dense_count += use != Use::table ? matrix.rows * matrix.cols : 0;
   }
@@ -83,7 +54,6 @@ std::unique_ptr<Experts> WeightStore::place(const ExpertMatrices& matrices) {
     for (const quant::Matrix& matrix : *projection) {
       count(matrix, totals_.expert_bytes, layer.experts);
       layer.expert_count += matrix.rows * matrix.cols;
-      if (pool_ && !host_experts_) add_ranges(matrix, expert_ranges_);
     }
   }
   if (card || !host_experts_) return place_experts_locally(card ? *card : backend_, matrices);
@@ -103,16 +73,10 @@ Tensor WeightStore::place(std::span<const float> values) {
 
 // On all threads, which a copy to a device would not use.
 void WeightStore::read_now(std::span<const quant::Matrix> matrices) {
-  constexpr size_t kPiece = 8 << 20;
-  Ranges ranges;
-  for (const quant::Matrix& matrix : matrices) add_ranges(matrix, ranges);
-  Ranges pieces;
-  for (const Range run : joined(std::move(ranges))) {
-    for (size_t at = 0; at < run.size(); at += kPiece) {
-      pieces.push_back(run.subspan(at, std::min(kPiece, run.size() - at)));
-    }
-  }
-  pool_->run(std::ssize(pieces), [&](int64_t i, int) { page_in(pieces[i]); });
+  HostRanges ranges;
+  for (const quant::Matrix& matrix : matrices) ranges.add(matrix);
+  LoadProgress progress("a GPU's weights", ranges.bytes());
+  ranges.page_in(*pool_, progress);
 }
 
 void WeightStore::warn(const std::string& message) {
@@ -171,34 +135,10 @@ void WeightStore::count(const quant::Matrix& matrix, uint64_t& bytes, LayerWeigh
   totals_.bytes_by_format[std::string(matrix.format->name)] += matrix.bytes();
 }
 
-void WeightStore::page_in_weights(bool experts) {
-  using Clock = std::chrono::steady_clock;
-  constexpr auto kQuiet = std::chrono::seconds(5);
-  constexpr size_t kPiece = 64 << 20;
-  Ranges wanted = std::move(dense_ranges_);
-  if (experts) wanted.insert(wanted.end(), expert_ranges_.begin(), expert_ranges_.end());
-  expert_ranges_ = {};
-
-  Ranges ranges;
-  uint64_t total = 0;
-  for (const Range run : joined(std::move(wanted))) {
-    // Advice splits the mapping, and a process may have only so many parts.
-    if (run.size() >= kPiece / 2) prefer_huge_pages(run);
-    for (size_t at = 0; at < run.size(); at += kPiece) {
-      ranges.push_back(run.subspan(at, std::min(kPiece, run.size() - at)));
-    }
-    total += run.size();
-  }
-  std::atomic<uint64_t> done = 0;
-  auto last_report = Clock::now();
-  pool_->run(std::ssize(ranges), [&](int64_t i, int thread) {
-    page_in(ranges[i]);
-    done += ranges[i].size();
-    if (thread == 0 && Clock::now() - last_report > kQuiet) {
-      last_report = Clock::now();
-      log::info("Loading: {} of {}", format_bytes(done), format_bytes(total));
-    }
-  });
+bool WeightStore::page_in_dense(bool lock) {
+  LoadProgress progress("the dense weights", dense_ranges_.bytes());
+  dense_ranges_.page_in(*pool_, progress);
+  return !lock || dense_ranges_.lock();
 }
 
 }  // namespace synod

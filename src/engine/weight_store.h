@@ -8,6 +8,7 @@
 #include "base/memory.h"
 #include "base/thread_pool.h"
 #include "engine/placement/layer_weights.h"
+#include "experts/host_ranges.h"
 #include "experts/host_store.h"
 #include "models/loader.h"
 
@@ -54,13 +55,11 @@ class WeightStore : public WeightSink {
 
   const Totals& totals() const { return totals_; }
 
-  // Reads the mapped dense weights from disk now, and the experts too if asked, logging progress
-  // when that takes long.
-  void page_in_weights(bool experts);
+  // Reads the mapped dense weights from disk now, logging progress when that takes long. False if
+  // they were to be locked in memory, and the system refuses.
+  bool page_in_dense(bool lock);
 
  private:
-  using Ranges = std::vector<std::span<const std::byte>>;
-
   void transpose(std::vector<quant::Matrix>& matrices);
   void round_to_q8_0(quant::Matrix& matrix);
   std::byte* allocate(int64_t bytes);
@@ -76,8 +75,7 @@ class WeightStore : public WeightSink {
   Totals totals_;
   std::deque<PageMemory> converted_;
   std::span<std::byte> unused_;  // of the last of those
-  Ranges dense_ranges_;
-  Ranges expert_ranges_;
+  HostRanges dense_ranges_;
 };
 
 }  // namespace synod

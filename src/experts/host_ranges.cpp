@@ -44,11 +44,11 @@ uint64_t HostRanges::bytes() {
 }
 
 void HostRanges::page_in(ThreadPool& pool, LoadProgress& progress) {
-  constexpr size_t kPiece = 32 << 20;
+  constexpr size_t kPiece = 8 << 20;
   std::vector<std::span<const std::byte>> pieces;
   for (const auto& [run, file] : joined()) {
     // Advice splits the mapping, and a process may have only so many parts.
-    if (run.size() >= kPiece) prefer_huge_pages(run);
+    if (run.size() >= 4 * kPiece) prefer_huge_pages(run);
     for (size_t at = 0; at < run.size(); at += kPiece) {
       pieces.push_back(run.subspan(at, std::min(kPiece, run.size() - at)));
     }
