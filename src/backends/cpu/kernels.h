@@ -28,12 +28,13 @@ enum class InputKind {
   lanes,
   split_lanes,      // with each group's even columns before its odd ones
   lanes_for_bytes,  // in a range that AVX2 cannot overflow against 8-bit weights
-  // The same three as Int8Blocks, for a CodeFormat's own kernel
-  int8_for_nibbles,
-  int8_for_split_nibbles,
-  int8_for_bytes,
+  // As Int8Blocks, for a CodeFormat's own kernel
+  blocks,           // in the columns' order, and in the range for 8-bit weights
+  pairs,            // each 32 bytes hold the same half of groups g and g + 4
+  pairs_for_bytes,  // the same, in the range for 8-bit weights
+  octets,           // each 32 bytes hold the same quarter of groups g, g + 1, g + 4 and g + 5
 };
-inline constexpr int kInputKinds = 7;
+inline constexpr int kInputKinds = 8;
 
 // 256 activations in 8 bits, in groups of 32 that each have a scale.
 struct alignas(kCacheLine) Int8Block {
@@ -41,17 +42,11 @@ struct alignas(kCacheLine) Int8Block {
   static constexpr int kGroups = 8;
   static constexpr int kValues = kGroup * kGroups;
 
-  // Where half (0 or 1) of a group lies in `values`. For nibbles, a 32-byte load gets the same half
-  // of groups g and g + 4.
-  static constexpr int64_t place(bool nibbles, int64_t group, int half) {
-    return nibbles ? (group & 3) * 64 + half * 32 + (group >> 2) * 16 : group * kGroup + half * 16;
-  }
-
   int8_t values[kValues];
   float scales[kGroups];
-  // Kernels multiply by unsigned codes. This cancels the codes' bias: for nibbles it is -4 times
-  // the group's sum in each 16-bit half, and for bytes -128 times the sum.
-  int32_t offsets[kGroups];
+  // Of the rounded activations, for the weights' offsets: a group's 32, and each 16.
+  float sums[kGroups];
+  float half_sums[2][kGroups];
 };
 
 // Weights that will be needed soon. A kernel asks for them a little at a time while it computes,
@@ -118,9 +113,10 @@ struct CodeFormat {
   // AVX2 is quickest up to 16, then up to 32 and 64. Above 128 it rounds activations more coarsely.
   int largest_code;
 
-  // Optional: a kernel that takes up to `stream_inputs` inputs straight from the stored weights.
+  // Optional: a kernel that takes up to `stream_inputs` inputs straight from the stored weights,
+  // if their width is a multiple of 256.
   void (*stream)(const quant::Matrix& w, const Product& product) = nullptr;
-  InputKind stream_input = InputKind::int8_for_bytes;
+  InputKind stream_input = InputKind::blocks;
   int stream_inputs = 1;
 };
 

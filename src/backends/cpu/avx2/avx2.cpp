@@ -1,12 +1,14 @@
 #include "backends/cpu/avx2/avx2.h"
 
+#include "backends/cpu/code_formats.h"
+
 #ifdef __x86_64__
 namespace synod::cpu::avx2 {
 
 MatrixKernels matrix_kernels(const InstructionSet& isa, const quant::Format& format, int64_t cols,
                              int inputs) {
-  const CodeFormat* codes = nullptr;  // of a format that has no kernels in `isa.integer`
-  if (codes && codes->stream && inputs <= codes->stream_inputs) {
+  const CodeFormat* codes = codes_of(format);
+  if (codes && codes->stream && inputs <= codes->stream_inputs && cols % Int8Block::kValues == 0) {
     return {.input = codes->stream_input, .stream = codes->stream, .codes = codes};
   }
   if (isa.tiles) {

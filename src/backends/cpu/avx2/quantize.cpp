@@ -26,7 +26,7 @@ SYNOD_AVX2_INLINE void quantize_group(const float* x, Int8Block& block, int grou
   for (int i = 0; i < 4; ++i) {
     in[i] = _mm256_loadu_ps(x + 8 * i);
     top = _mm256_max_ps(top, magnitude(in[i]));
-    if constexpr (kKind == InputKind::int8_for_bytes) {
+    if constexpr (kKind == InputKind::blocks || kKind == InputKind::pairs_for_bytes) {
       top = _mm256_max_ps(top, magnitude(in[i] + _mm256_permute_ps(in[i], 0xB1)));
     }
   }
@@ -39,29 +39,30 @@ SYNOD_AVX2_INLINE void quantize_group(const float* x, Int8Block& block, int grou
   __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32(codes[0], codes[1]),
                                      _mm256_packs_epi32(codes[2], codes[3]));
   bytes = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-  if constexpr (kKind == InputKind::int8_for_split_nibbles) {
-    const __m128i evens_first = _mm_setr_epi8(0, 2, 4, 6, 8, 10, 12, 14, 1, 3, 5, 7, 9, 11, 13, 15);
-    bytes = _mm256_shuffle_epi8(bytes, _mm256_broadcastsi128_si256(evens_first));
-    bytes = _mm256_permute4x64_epi64(bytes, 0xD8);
+  if constexpr (kKind == InputKind::blocks) {
+    store256(block.values + group * Int8Block::kGroup, bytes);
+  } else if constexpr (kKind == InputKind::octets) {
+    auto* to =
+        reinterpret_cast<__m64*>(block.values + (group & 2) * 64 + (group & 4) * 4 + group % 2 * 8);
+#pragma GCC unroll 4
+    for (int k = 0; k < 4; ++k) to[4 * k] = reinterpret_cast<__m64>(bytes[k]);
+  } else {
+    auto* to = reinterpret_cast<__m128i*>(block.values + group % 4 * 64 + group / 4 * 16);
+    _mm256_storeu2_m128i(to + 2, to, bytes);
   }
-  const auto half = [&](int index) {
-    const bool nibbles = kKind != InputKind::int8_for_bytes;
-    return reinterpret_cast<__m128i*>(block.values + Int8Block::place(nibbles, group, index));
-  };
-  _mm256_storeu2_m128i(half(1), half(0), bytes);
 
-  const __m256i sums =
-      _mm256_add_epi32(_mm256_add_epi32(codes[0], codes[1]), _mm256_add_epi32(codes[2], codes[3]));
-  const auto sum =
-      static_cast<uint32_t>(_mm_cvtss_si32(_mm_set_ss(lane_sum(_mm256_cvtepi32_ps(sums)))));
-  block.offsets[group] = static_cast<int32_t>(
-      kKind == InputKind::int8_for_bytes ? -128U * sum : (-4U * sum & 0xFFFF) * 0x10001);
+  const float scale = largest / 127;
+  const float first = lane_sum(_mm256_cvtepi32_ps(_mm256_add_epi32(codes[0], codes[1])));
+  const float second = lane_sum(_mm256_cvtepi32_ps(_mm256_add_epi32(codes[2], codes[3])));
+  block.half_sums[0][group] = scale * first;
+  block.half_sums[1][group] = scale * second;
+  block.sums[group] = scale * (first + second);
 
   // A NaN has no 8-bit form, so the scale carries it: damaged weights must not yield plausible
   // text.
   const __m256 unordered = _mm256_or_ps(_mm256_cmp_ps(in[0], in[1], _CMP_UNORD_Q),
                                         _mm256_cmp_ps(in[2], in[3], _CMP_UNORD_Q));
-  block.scales[group] = _mm256_movemask_ps(unordered) == 0 ? largest / 127 : __builtin_nanf("");
+  block.scales[group] = _mm256_movemask_ps(unordered) == 0 ? scale : __builtin_nanf("");
 }
 
 template <InputKind kKind>
@@ -76,13 +77,10 @@ SYNOD_AVX2 void quantize_as(const float* x, int64_t col, int64_t count, Int8Bloc
 }  // namespace
 
 void quantize(InputKind kind, const float* x, int64_t col, int64_t count, Int8Block* row) {
-  if (kind == InputKind::int8_for_nibbles) {
-    quantize_as<InputKind::int8_for_nibbles>(x, col, count, row);
-  } else if (kind == InputKind::int8_for_split_nibbles) {
-    quantize_as<InputKind::int8_for_split_nibbles>(x, col, count, row);
-  } else {
-    quantize_as<InputKind::int8_for_bytes>(x, col, count, row);
-  }
+  if (kind == InputKind::blocks) return quantize_as<InputKind::blocks>(x, col, count, row);
+  if (kind == InputKind::pairs) return quantize_as<InputKind::pairs>(x, col, count, row);
+  if (kind == InputKind::octets) return quantize_as<InputKind::octets>(x, col, count, row);
+  quantize_as<InputKind::pairs_for_bytes>(x, col, count, row);
 }
 
 }  // namespace synod::cpu::avx2
