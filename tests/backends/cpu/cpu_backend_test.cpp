@@ -59,7 +59,8 @@ TEST(CpuLinear, MatchesInEveryFormatAndRegime) {
   testing::RandomWeights random;
   for (const quant::Format* format : quant::all_formats()) {
     for (const int64_t rows : {1, 2, 3, 4, 5, 7, 13}) {
-      for (const int64_t cols : {32, 224, 800}) {
+      for (const int64_t cols : {32, 224, 768, 800}) {
+        if (cols % format->block_weights != 0) continue;
         SCOPED_TRACE(fmt::format("{}, {} by {}", format->name, rows, cols));
         const Matrices w = {random.matrix(*format, 147, cols)};
         const std::vector<float> x = random.values(rows * cols);
@@ -145,11 +146,11 @@ TEST(CpuLinear, PassesNanOn) {
   testing::RandomWeights random;
   ThreadPool pool(1);
   for (const quant::Format* format : quant::all_formats()) {
-    const Matrices w = {random.matrix(*format, 3, 64)};
-    std::vector<float> x = random.values(64);
+    const Matrices w = {random.matrix(*format, 3, 256)};
+    std::vector<float> x = random.values(256);
     x[9] = NAN;
     const auto y = result_of(*cpu::open(pool), [&](Backend& backend, Ops& ops) {
-      return ops.linear(ops.input(x, 64), backend.load(w));
+      return ops.linear(ops.input(x, 256), backend.load(w));
     });
     EXPECT_TRUE(std::isnan(y[0])) << format->name;
   }
@@ -223,6 +224,7 @@ constexpr double kGatedInt8Error = 2 * kInt8Error;
 TEST(CpuExperts, MatchInEveryFormatAndRegime) {
   testing::RandomWeights random;
   for (const quant::Format* format : quant::all_formats()) {
+    if (Mixture::kHidden % format->block_weights != 0) continue;
     for (const int64_t rows : {1, 5, 40}) {
       SCOPED_TRACE(fmt::format("{}, {} rows", format->name, rows));
       expect_like_reference(Mixture(random, rows, *format, *format, *format), kFloatError,
