@@ -17,7 +17,7 @@ const std::vector<Command> kCommands = {
      "Write one reply, or chat in the terminal",
      "Replies to -p, to -f or to piped standard input. With none of them it chats: Ctrl-C stops a "
      "reply after the current step (a second one quits), Ctrl-D or /exit leaves, and /clear starts "
-     "anew. Alt-Enter, or a backslash before "
+     "anew. /image FILE and /video FILE add to the next message. Alt-Enter, or a backslash before "
      "Enter, starts another line, and pasted text keeps its lines. A prompt longer than the "
      "context is an error; a reply that fills the context ends with a warning.",
      {Group::prompt, Group::picture_files, Group::picture_size, Group::chat_template,
@@ -76,7 +76,7 @@ const std::vector<Command> kCommands = {
     {"debug render",
      "Print the prompt for a chat request",
      "Prints the exact text that the server gives the model. A folder needs no weights.",
-     {Group::debug_render, Group::chat_template, Group::common},
+     {Group::debug_render, Group::picture_size, Group::chat_template, Group::common},
      debug_render_command},
     {"debug parse",
      "Print the reasoning, text and tool calls in a model's output",

@@ -60,6 +60,7 @@ void debug_logits_command(const Options& options) {
   }
 
   const auto checkpoint = open_model(options.model, engine_options);
+  engine_options.mmproj = find_mmproj(options.model, *checkpoint, engine_options);
   const Plan plan = make_plan(*checkpoint, engine_options);
   const std::vector<MediaSpan> media =
       expand_media(tokens, clips_of(read_pictures(options, plan)), plan);

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "base/units.h"
+#include "formats/hub_projector.h"
 
 namespace synod {
 
@@ -29,6 +30,23 @@ std::shared_ptr<const Checkpoint> open_model(const std::string& model,
   const std::optional<hub::Ref> name = hub_name(model);
   return open_checkpoint(name ? hub::resolve(*name, download_check(options))
                               : std::filesystem::path(model));
+}
+
+std::string find_mmproj(const std::string& model, const Checkpoint& checkpoint,
+                        const EngineOptions& options) {
+  const std::optional<hub::Ref> name = hub_name(model);
+  // Only Kimi's GGUFs can have a tower that Synod runs, and they go by this name.
+  const bool may_see = options.vision && checkpoint.architecture() == "deepseek2";
+  if (!name || !may_see || !options.mmproj.empty()) return options.mmproj;
+  try {
+    EngineOptions trial = options;
+    trial.mmproj = hub::resolve_projector(*name, hub::find_cached(*name).value_or(""));
+    if (!trial.mmproj.empty()) make_plan(checkpoint, trial);
+    return trial.mmproj;
+  } catch (const std::runtime_error& error) {
+    log::warning("{} will read only text, for want of an mmproj file: {}", model, error.what());
+    return "";
+  }
 }
 
 TextFiles open_text_files(const std::string& model) {

@@ -9,9 +9,12 @@
 #include "cli/interrupt.h"
 #include "cli/line_editor.h"
 #include "cli/model_source.h"
+#include "cli/option_values.h"
 #include "cli/output.h"
+#include "cli/pictures.h"
 #include "cli/reply.h"
 #include "cli/template_variables.h"
+#include "engine/media_prompt.h"
 #include "formats/checkpoint.h"
 
 namespace synod {
@@ -21,9 +24,11 @@ namespace {
 struct OpenedModel {
   explicit OpenedModel(const Options& options)
       : engine_options(options.engine_options()),
-        checkpoint(open_model(options.model, engine_options)),
-        plan(make_plan(*checkpoint, engine_options)),
-        tokenizer(load_tokenizer(*checkpoint)) {}
+        checkpoint(open_model(options.model, engine_options)) {
+    engine_options.mmproj = find_mmproj(options.model, *checkpoint, engine_options);
+    plan = make_plan(*checkpoint, engine_options);
+    tokenizer = load_tokenizer(*checkpoint);
+  }
 
   EngineOptions engine_options;
   std::shared_ptr<const Checkpoint> checkpoint;
@@ -37,6 +42,7 @@ ReplyRequest request_for(const ChatHistory::Turn& turn, const Options& options,
       options.sampling_over(default_sampling(*model.checkpoint, turn.thinking));
   check_logit_bias(sampling, model.plan.vocabulary);
   return {.prompt = turn.prompt,
+          .media = turn.media,
           .sampling = std::move(sampling),
           .max_tokens = options.max_tokens,
           .ignore_eos = options.ignore_eos};
@@ -52,8 +58,13 @@ Conversation first_messages(const Options& options) {
 }
 
 ChatHistory start_chat(const Options& options, const OpenedModel& model, Conversation start) {
-  return {ChatTemplate::load(*model.checkpoint, options.chat_template_file.value_or("")),
-          *model.tokenizer, std::move(start)};
+  ChatHistory history(
+      ChatTemplate::load(*model.checkpoint, options.chat_template_file.value_or("")),
+      *model.tokenizer, model.plan, std::move(start));
+  for (media::Picture& picture : read_pictures(options, model.plan)) {
+    history.attach(std::move(picture));
+  }
+  return history;
 }
 
 // The same text gives the same prompt, whether typed after -p or saved by any editor.
@@ -75,15 +86,20 @@ std::vector<Token> raw_prompt(const Input& input, const Tokenizer& tokenizer) {
   return tokens;
 }
 
+ChatHistory::Turn raw_turn(const Input& input, const Options& options, const OpenedModel& model) {
+  ChatHistory::Turn turn{.text = input.text, .prompt = raw_prompt(input, *model.tokenizer)};
+  turn.media = expand_media(turn.prompt, clips_of(read_pictures(options, model.plan)), model.plan);
+  return turn;
+}
+
 void log_prompt(const ChatHistory::Turn& turn) { log::debug("Prompt:\n{}", harmless(turn.text)); }
 
 void reply_once(const Options& options, Conversation start) {
   const Input input = read_prompt(options);
   const OpenedModel model(options);
-  const ChatHistory::Turn turn =
-      options.raw
-          ? ChatHistory::Turn{.text = input.text, .prompt = raw_prompt(input, *model.tokenizer)}
-          : start_chat(options, model, std::move(start)).ask(input.text);
+  const ChatHistory::Turn turn = options.raw
+                                     ? raw_turn(input, options, model)
+                                     : start_chat(options, model, std::move(start)).ask(input.text);
   log_prompt(turn);
   check_fits_context(input.origin, std::ssize(turn.prompt), model.plan);
   ReplyRequest request = request_for(turn, options, model);
@@ -109,6 +125,26 @@ std::optional<ChatHistory::Turn> try_to_ask(const ChatHistory& history, const st
   return std::nullopt;
 }
 
+// Whether the message is "/image FILE" or "/video FILE".
+bool try_to_attach(ChatHistory& history, std::string_view message, const Options& options,
+                   const Plan& plan) {
+  const bool image = message.starts_with("/image ");
+  if (!image && !message.starts_with("/video ")) return false;
+  std::string_view path = without_spaces(message.substr(message.find(' ')));
+  // Terminals put quotes around a file that is dropped on them.
+  if (path.size() > 2 && path.front() == '\'' && path.back() == '\'') {
+    path = path.substr(1, path.size() - 2);
+  }
+  try {
+    const media::Kind kind = image ? media::Kind::image : media::Kind::video;
+    history.attach(read_picture(kind, std::string(path), options, plan));
+    log::info("It will go with the next message.");
+  } catch (const Error& error) {
+    log::warning("{}", harmless(error.what()));
+  }
+  return true;
+}
+
 void chat(const Options& options, Conversation start) {
   const OpenedModel model(options);
   ChatHistory history = start_chat(options, model, std::move(start));
@@ -124,7 +160,7 @@ void chat(const Options& options, Conversation start) {
     return editor.read();
   };
   for (auto message = next_message(); message && message != "/exit"; message = next_message()) {
-    if (message->empty()) continue;
+    if (message->empty() || try_to_attach(history, *message, options, model.plan)) continue;
     if (message == "/clear") {
       history.clear();
       continue;

@@ -16,7 +16,7 @@ std::string default_name(const std::string& model) {
   return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
-ModelConfig model_config(const Options& options) {
+ModelConfig model_config(const Options& options, const media::Sources& sources) {
   std::vector<std::string> names = options.aliases;
   if (!options.section.empty()) names.push_back(options.section);
   if (names.empty()) names.push_back(default_name(options.model));
@@ -24,8 +24,13 @@ ModelConfig model_config(const Options& options) {
       .name = names.front(),
       .aliases = {names.begin() + 1, names.end()},
       .open = [options] { return open_model(options.model, options.engine_options()); },
+      .find_mmproj =
+          [options](const Checkpoint& checkpoint) {
+            return find_mmproj(options.model, checkpoint, options.engine_options());
+          },
       .engine = options.engine_options(),
       .scheduler = options.scheduler,
+      .media = {options.media.clip_tokens, sources},
       .chat_template_file = options.chat_template_file.value_or(""),
       .template_variables = template_variables(options),
       .sampling = [options](SamplingSettings own) { return options.sampling_over(std::move(own)); },
@@ -42,8 +47,10 @@ ModelConfig model_config(const Options& options) {
 void serve_command(const Options& options) {
   ServerOptions server = options.server;
   server.api_keys = api_keys(options);
-  server.models = {model_config(options)};
-  for (const Options& other : options.other_models) server.models.push_back(model_config(other));
+  server.models = {model_config(options, options.media.sources)};
+  for (const Options& other : options.other_models) {
+    server.models.push_back(model_config(other, options.media.sources));
+  }
   serve(server);
 }
 

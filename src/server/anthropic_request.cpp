@@ -26,13 +26,14 @@ void add_blocks(const Field& content, Message& message) {
   for (const Field& block : blocks_of(content)) add_block(block, message);
 }
 
-void add_image(const Field& source, Message& message) {
+void add_picture(const std::string& kind, const Field& source, Message& message) {
   const std::string& type = source["type"].text();
   if (type == "base64") {
-    append_image(message, fmt::format("data:{};base64,{}", source["media_type"].text(),
-                                      source["data"].text()));
+    append_picture(
+        message, kind,
+        fmt::format("data:{};base64,{}", source["media_type"].text(), source["data"].text()));
   } else if (type == "url") {
-    append_image(message, source["url"].text());
+    append_picture(message, kind, source["url"].text());
   } else {
     append_unknown(message, "file");
   }
@@ -56,8 +57,8 @@ void add_block(const Field& block, Message& message) {
   const std::string type = type_of(block);
   if (type == "text") {
     append_text(message, text_of(block));
-  } else if (type == "image") {
-    add_image(block["source"], message);
+  } else if (type == "image" || (type == "video" && block["source"].is_object())) {
+    add_picture(type, block["source"], message);
   } else if (type == "document") {
     add_document(block, message);
   } else if (type == "search_result") {

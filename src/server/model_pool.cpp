@@ -50,7 +50,7 @@ void add_totals(SchedulerStatus& sum, const SchedulerStatus& more) {
 
 // Requests have been checked against the plan's context.
 EngineOptions engine_options(const OpenedModel& model) {
-  EngineOptions options = model.config().engine;
+  EngineOptions options = model.engine_options();
   options.context = model.plan().context;
   return options;
 }

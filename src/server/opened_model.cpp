@@ -4,13 +4,27 @@
 #include "server/api_error.h"
 
 namespace synod {
+namespace {
+
+EngineOptions with_mmproj(const ModelConfig& config, const Checkpoint& checkpoint) {
+  EngineOptions options = config.engine;
+  if (options.mmproj.empty() && config.find_mmproj) options.mmproj = config.find_mmproj(checkpoint);
+  return options;
+}
+
+}  // namespace
 
 OpenedModel::OpenedModel(const ModelConfig& config)
     : config_(config),
       checkpoint_(config.open()),
-      plan_(make_plan(*checkpoint_, config.engine)),
+      engine_options_(with_mmproj(config, *checkpoint_)),
+      plan_(make_plan(*checkpoint_, engine_options_)),
       tokenizer_(load_tokenizer(*checkpoint_)),
       constraints_(*tokenizer_, plan_.vocabulary) {
+  if (plan_.vision) {
+    pictures_.emplace(media::Sizing{*plan_.vision, config.media.clip_tokens, plan_.context},
+                      config.media.sources);
+  }
   for (const bool thinking : {false, true}) {
     SamplingSettings& settings = thinking ? thinking_sampling_ : plain_sampling_;
     settings = default_sampling(*checkpoint_, thinking);

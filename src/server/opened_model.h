@@ -6,6 +6,7 @@
 
 #include "chat/chat_format.h"
 #include "chat/reply_constraint.h"
+#include "media/loader.h"
 #include "server/job.h"
 #include "server/server_options.h"
 
@@ -20,9 +21,13 @@ class OpenedModel {
 
   const ModelConfig& config() const { return config_; }
   const std::shared_ptr<const Checkpoint>& checkpoint() const { return checkpoint_; }
+  // The configured ones, with the mmproj file that was found.
+  const EngineOptions& engine_options() const { return engine_options_; }
   const Plan& plan() const { return plan_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   const ConstraintCompiler& constraints() const { return constraints_; }
+  // Null if it reads only text.
+  const media::Loader* pictures() const { return pictures_ ? &*pictures_ : nullptr; }
 
   // A base model has no template, and serves only raw prompts.
   bool can_chat() const { return format_.has_value(); }
@@ -41,9 +46,11 @@ class OpenedModel {
  private:
   const ModelConfig& config_;
   std::shared_ptr<const Checkpoint> checkpoint_;
+  EngineOptions engine_options_;
   Plan plan_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ConstraintCompiler constraints_;
+  std::optional<media::Loader> pictures_;
   std::optional<ChatFormat> format_;
   std::string why_no_format_;
   SamplingSettings thinking_sampling_;

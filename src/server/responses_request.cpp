@@ -31,6 +31,13 @@ Json custom_schema(const Field& format) {
           {"additionalProperties", false}};
 }
 
+// Null for any other file.
+const char* picture_kind(const Field& data) {
+  if (!data.is_text()) return nullptr;
+  if (data.text().starts_with("data:image/")) return "image";
+  return data.text().starts_with("data:video/") ? "video" : nullptr;
+}
+
 void add_parts(const Field& content, Message& message) {
   if (content.is_text()) return append_text(message, content.text());
   if (content && !content.is_array()) content.expected("a string or an array of parts");
@@ -41,7 +48,12 @@ void add_parts(const Field& content, Message& message) {
     } else if (type == "refusal") {
       append_text(message, part["refusal"].text());
     } else if (type == "input_image" && part["image_url"].is_text()) {
-      append_image(message, part["image_url"].text());
+      append_picture(message, "image", part["image_url"].text());
+    } else if (type == "input_video" && part["video_url"].is_text()) {
+      append_picture(message, "video", part["video_url"].text());
+    } else if (const char* kind =
+                   type == "input_file" ? picture_kind(part["file_data"]) : nullptr) {
+      append_picture(message, kind, part["file_data"].text());
     } else {
       append_unknown(message, type);
     }

@@ -3,14 +3,25 @@
 #include <algorithm>
 #include <cctype>
 
+#include "chat/attachments.h"
 #include "chat/json_values.h"
+#include "engine/media_prompt.h"
 #include "server/running_generation.h"
 
 namespace synod {
 namespace {
 
+struct ChatWithClips : PreparedChat {
+  std::vector<std::shared_ptr<const media::Clip>> clips;
+};
+
+struct EncodedPrompt {
+  std::vector<Token> tokens;
+  std::vector<MediaSpan> media;
+};
+
 // Takes the job's conversation.
-PreparedChat prepare(const OpenedModel& model, ChatJob& job) {
+ChatWithClips prepare(const OpenedModel& model, ChatJob& job) {
   const ModelConfig& config = model.config();
   auto& variables = job.conversation.variables;
   const ChatOptions options{.thinking = job.thinking,
@@ -19,11 +30,21 @@ PreparedChat prepare(const OpenedModel& model, ChatJob& job) {
   if (config.thinking) default_thinking(job.conversation, *config.thinking);
   variables.insert(variables.begin(), config.template_variables.begin(),
                    config.template_variables.end());
-  return model.format().prepare(std::move(job.conversation), options);
+  Attachments attachments(model.format(), model.tokenizer(), model.plan());
+  try {
+    if (model.pictures()) attachments.take_from(job.conversation, *model.pictures());
+  } catch (const TooManyPictures& error) {
+    throw ApiError::overflow(error.tokens, model.plan().context);
+  }
+  ChatWithClips chat{model.format().prepare(std::move(job.conversation), options)};
+  chat.clips = attachments.place_in(chat.prompt);
+  return chat;
 }
 
-std::vector<Token> encode(const OpenedModel& model, const Prompt& prompt) {
-  return model.tokenizer().encode(prompt.text, prompt.literal);
+EncodedPrompt encode(const OpenedModel& model, const ChatWithClips& chat) {
+  EncodedPrompt prompt{model.tokenizer().encode(chat.prompt.text, chat.prompt.literal)};
+  prompt.media = expand_media(prompt.tokens, chat.clips, model.plan());
+  return prompt;
 }
 
 bool is_plain(std::string_view name) {
@@ -97,16 +118,17 @@ SamplingSettings sampling_for(const OpenedModel& model, const ApiJob& job,
   return settings;
 }
 
-ReplyRequest make_request(const OpenedModel& model, const ApiJob& job, std::vector<Token> prompt,
+ReplyRequest make_request(const OpenedModel& model, const ApiJob& job, EncodedPrompt prompt,
                           SamplingSettings defaults, const ReplyRules& rules) {
-  if (prompt.empty()) throw ApiError::invalid("prompt", "it has no tokens.");
-  if (std::ssize(prompt) > model.plan().context) {
-    throw ApiError::overflow(std::ssize(prompt), model.plan().context);
+  if (prompt.tokens.empty()) throw ApiError::invalid("prompt", "it has no tokens.");
+  if (std::ssize(prompt.tokens) > model.plan().context) {
+    throw ApiError::overflow(std::ssize(prompt.tokens), model.plan().context);
   }
   const ModelConfig& config = model.config();
   std::optional<int64_t> most = job.max_tokens ? job.max_tokens : config.max_tokens;
   if (most) most = std::min(*most, model.plan().context);
-  return {.prompt = std::move(prompt),
+  return {.prompt = std::move(prompt.tokens),
+          .media = std::move(prompt.media),
           .sampling = sampling_for(model, job, std::move(defaults)),
           .max_tokens = most,
           .ignore_eos = job.ignore_eos.value_or(config.ignore_eos),
@@ -128,7 +150,7 @@ std::unique_ptr<Generation> Service::start(ChatJob job, Exchange& exchange) {
   rules.chosen_tool = job.tool_choice.name;
   rules.parallel_calls = job.parallel_calls;
   rules.reasoning_budget = job.reasoning_budget ? job.reasoning_budget : config.reasoning_budget;
-  const PreparedChat chat = prepare(*model, job);
+  const ChatWithClips chat = prepare(*model, job);
   check_tool_names(chat, rules.tools);
   rules.syntax = &chat.syntax;
   rules.reasoning_open = chat.reasoning_open;
@@ -136,7 +158,7 @@ std::unique_ptr<Generation> Service::start(ChatJob job, Exchange& exchange) {
   rules.earlier_calls = chat.earlier_calls;
 
   ReplyRequest request =
-      make_request(*model, job, encode(*model, chat.prompt),
+      make_request(*model, job, encode(*model, chat),
                    model->sampling(chat.reasoning_open || chat.reasoning_may_open), rules);
   ReplyReader reader(model->tokenizer(), &chat,
                      {.stop = job.stop,
@@ -149,7 +171,7 @@ std::unique_ptr<Generation> Service::start(ChatJob job, Exchange& exchange) {
 
 std::unique_ptr<Generation> Service::start(RawJob job, Exchange& exchange) {
   const SharedModel model = models_.open(job.model);
-  ReplyRequest request = make_request(*model, job, model->encode(job.prompt, true, "prompt"),
+  ReplyRequest request = make_request(*model, job, {model->encode(job.prompt, true, "prompt")},
                                       model->usual_sampling(), content_rules(job));
   ReplyReader reader(model->tokenizer(), nullptr,
                      {.stop = std::move(job.stop),
@@ -161,7 +183,7 @@ std::unique_ptr<Generation> Service::start(RawJob job, Exchange& exchange) {
 
 int64_t Service::count_tokens(ChatJob job) {
   const SharedModel model = models_.open(job.model);
-  return std::ssize(encode(*model, prepare(*model, job).prompt));
+  return std::ssize(encode(*model, prepare(*model, job)).tokens);
 }
 
 std::string Service::render(ChatJob job) {

@@ -89,6 +89,7 @@ void props(Exchange& exchange, Service& service) {
     return token ? tokenizer.bytes(*token) : "";
   };
   const ChatFormat* format = model->can_chat() ? &model->format() : nullptr;
+  const bool sees = model->pictures() != nullptr;
   const bool tools = format && format->supports_tools();
   exchange.respond_json(
       {{"default_generation_settings",
@@ -97,7 +98,7 @@ void props(Exchange& exchange, Service& service) {
        {"total_slots", config.scheduler.most_running},
        {"model_alias", config.name},
        {"model_path", model->checkpoint()->location()},
-       {"modalities", {{"vision", false}, {"audio", false}}},
+       {"modalities", {{"vision", sees}, {"video", sees}, {"audio", false}}},
        {"chat_template", format ? format->chat_template().text() : ""},
        {"chat_template_caps",
         {{"supports_tools", tools},

@@ -67,10 +67,10 @@ void append_text(Message& message, std::string_view text) {
   if (!text.empty()) parts.push_back({.text = std::string(text)});
 }
 
-void append_image(Message& message, std::string_view url) {
-  Json sent = {{"type", "image_url"}, {"image_url", {{"url", url}}}};
-  append_part(message,
-              {.type = "image_url", .sent = std::make_shared<const Json>(std::move(sent))});
+void append_picture(Message& message, const std::string& kind, std::string_view url) {
+  const std::string type = kind + "_url";
+  Json sent = {{"type", type}, {type, {{"url", url}}}};
+  append_part(message, {.type = type, .sent = std::make_shared<const Json>(std::move(sent))});
 }
 
 void append_unknown(Message& message, std::string_view type) {

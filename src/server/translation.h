@@ -19,7 +19,8 @@ int64_t unix_seconds();
 // Gathers a message's content from blocks. Templates put nothing between parts, or take each for a
 // result of its own, so texts that follow each other become one, with an empty line between them.
 void append_text(Message& message, std::string_view text);
-void append_image(Message& message, std::string_view url);
+// `kind` is "image" or "video".
+void append_picture(Message& message, const std::string& kind, std::string_view url);
 // A block of a kind that no template knows. The chat format makes a note of it.
 void append_unknown(Message& message, std::string_view type);
 void append_reasoning(Message& message, std::string_view text);
