@@ -4,6 +4,7 @@
 export const VERSION = 1;
 
 /** @typedef {{type: string, text?: string}} Part */
+/** @typedef {{type: "image" | "video", url: string, name?: string}} Picture */
 /**
  * @typedef {object} Message
  * @property {string} id
@@ -64,7 +65,14 @@ export function textOf(message) {
   return message.content.map((part) => (part.type === "text" ? part.text : "")).join("");
 }
 
-/** @param {Message} message @returns {Part[]} what a later release added, such as images */
+/** Only data URLs count, so that no imported file has the page or the server fetch anything.
+ * @param {any} part @returns {part is Picture} */
+export function isPicture(part) {
+  const { type, url } = part;
+  return ["image", "video"].includes(type) && typeof url === "string" && url.startsWith("data:");
+}
+
+/** @param {Message} message @returns {Part[]} pictures, and whatever a later release added */
 export function otherParts(message) {
   return message.content.filter((part) => part.type !== "text");
 }

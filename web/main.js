@@ -5,6 +5,7 @@ import { addMessage, branchOf, newConversation, otherParts } from "./conversatio
 import { find } from "./dom.js";
 import { Library } from "./library.js";
 import { announce, notify } from "./notices.js";
+import { nameOf } from "./pictures.js";
 import { Reply } from "./reply.js";
 import { checkServer, chosenModel } from "./server_status.js";
 import { requestSettings, setUpSettings } from "./settings.js";
@@ -12,6 +13,7 @@ import { Sidebar } from "./sidebar.js";
 import { TextBox, isComposing } from "./text_box.js";
 import { Transcript } from "./transcript.js";
 import { exportFile } from "./transfer.js";
+import { Tray } from "./tray.js";
 
 /** @typedef {import("./conversation.js").Conversation} Conversation */
 
@@ -29,6 +31,7 @@ let pauseMs = LEAST_PAUSE_MS;
 const library = new Library();
 const sidebar = new Sidebar(library);
 const composer = new TextBox(find("#prompt"), send);
+const tray = new Tray();
 const transcript = new Transcript({
   edit(message, text) {
     if (!current) return;
@@ -83,6 +86,7 @@ function open(conversation) {
   current = conversation;
   openedId = conversation?.id ?? "new";
   composer.open(openedId);
+  tray.open(openedId);
   draw();
   transcript.follow();
   focusComposer();
@@ -117,12 +121,16 @@ async function answer(conversation, parent) {
 }
 
 function send() {
+  if (tray.reading) return void tray.reading.then(send);
   const { text } = composer;
-  if (!text.trim() || replies.has(current)) return;
+  const { pictures } = tray;
+  if ((!text.trim() && pictures.length === 0) || replies.has(current)) return;
   composer.text = "";
-  const conversation = current ?? newConversation(text);
+  tray.pictures = [];
+  const conversation = current ?? newConversation(text.trim() || nameOf(pictures[0]));
   const parent = branchOf(conversation).at(-1)?.message.id ?? null;
   const message = addMessage(conversation, parent, "user", text);
+  message.content.unshift(...pictures);
   if (!current) {
     library.add(conversation);
     history.pushState(null, "", hashOf(conversation));
@@ -139,8 +147,11 @@ function followLibrary() {
   // One that had to be saved as a copy has a new id. Either way, what was being typed comes along.
   if (deleted || (current && current.id !== openedId)) {
     const { text } = composer;
+    const { pictures } = tray;
     composer.text = "";
+    tray.pictures = [];
     open(deleted ? null : current);
+    tray.pictures = [...tray.pictures, ...pictures];
     composer.text = [composer.text, text].filter(Boolean).join("\n\n");
     history.replaceState(null, "", hashOf(current));
   }

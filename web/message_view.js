@@ -1,10 +1,11 @@
 // One message on the page, with its buttons.
 
 import { copy } from "./clipboard.js";
-import { isEmpty, otherParts, textOf } from "./conversation.js";
+import { isEmpty, isPicture, otherParts, textOf } from "./conversation.js";
 import { find, fromTemplate, showText } from "./dom.js";
 import { describeProgress, describePrompt, describeSpeed, duration } from "./figures.js";
 import { MarkdownView } from "./markdown.js";
+import { previewOf } from "./pictures.js";
 import { TextBox, draftOf, isComposing } from "./text_box.js";
 
 /** @typedef {import("./conversation.js").Message} Message */
@@ -27,6 +28,8 @@ class MessageView {
     this.message = message;
     this.element = fromTemplate(`${message.role}-message`);
     this.element.dataset.id = message.id;
+    this.pictures = message.content.filter(isPicture);
+    this.part(".pictures").append(...this.pictures.map(previewOf));
     this.part(".actions").prepend(fromTemplate("versions"));
     const step = (/** @type {number} */ by) =>
       actions.choose(this.#versions[this.#versions.indexOf(message) + by]);
@@ -49,7 +52,8 @@ class MessageView {
     this.part(".previous").disabled = Boolean(reply) || place === 0;
     this.part(".next").disabled = Boolean(reply) || place === versions.length - 1;
     this.part(".copy").hidden = !textOf(this.message);
-    const kinds = otherParts(this.message).map((part) => part.type);
+    const unknown = otherParts(this.message).filter((part) => !isPicture(part));
+    const kinds = unknown.map((part) => part.type);
     const others = `Kept, but neither shown nor sent by this version: ${kinds.join(", ")}.`;
     showText(this.part(".other-parts"), kinds.length > 0 ? others : "");
   }
@@ -74,7 +78,7 @@ class UserView extends MessageView {
     this.form.onsubmit = (/** @type {Event} */ event) => {
       event.preventDefault();
       const { text } = this.box;
-      if (!text.trim() || this.part(".resend").disabled) return;
+      if ((!text.trim() && this.pictures.length === 0) || this.part(".resend").disabled) return;
       this.#closeEditor();
       actions.edit(message, text);
     };

@@ -1,11 +1,21 @@
 // One reply that the server is writing, into a message.
 
 import { streamChat } from "./api.js";
-import { addMessage, pathTo, textOf } from "./conversation.js";
+import { addMessage, isPicture, pathTo, textOf } from "./conversation.js";
 
 /** @typedef {import("./conversation.js").Conversation} Conversation */
 /** @typedef {import("./conversation.js").Message} Message */
 /** @typedef {{total: number, cache: number, processed: number, time_ms: number}} Progress */
+
+/** @param {Message} message */
+function contentOf(message) {
+  if (!message.content.some(isPicture)) return textOf(message);
+  return message.content.flatMap(/** @returns {object} */ (part) => {
+    const type = `${part.type}_url`;
+    if (isPicture(part)) return { type, [type]: { url: part.url } };
+    return part.type === "text" && part.text ? { type: "text", text: part.text } : [];
+  });
+}
 
 /** Past reasoning goes back too: the model's template decides what to do with it.
  * @param {Message[]} history @param {unknown} system */
@@ -14,7 +24,7 @@ function requestMessages(history, system) {
     .filter((message) => message.role === "user" || textOf(message))
     .map((message) => ({
       role: message.role,
-      content: textOf(message),
+      content: contentOf(message),
       reasoning_content: message.reasoning,
     }));
   return system ? [{ role: "system", content: system }, ...messages] : messages;

@@ -28,6 +28,7 @@ async function readDefaults() {
   if (model !== chosenModel()) return;
   showDefaults(props?.default_generation_settings?.params ?? {});
   find("#thinking").hidden = props?.chat_template_caps?.supports_reasoning === false;
+  find("#attach").hidden = props?.modalities?.vision === false;
 }
 
 function showModels() {
