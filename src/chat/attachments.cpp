@@ -4,10 +4,14 @@
 #include <random>
 
 #include "base/log.h"
-#include "chat/dialect.h"
 
 namespace synod {
 namespace {
+
+// Moonshot's processor replaces the first with the second for each chunk, after the chunk's time.
+constexpr std::string_view kVideoPlaceholder = "<|kimi_k25_video_placeholder|>";
+constexpr std::string_view kVideoChunk =
+    "<|media_begin|>video<|media_content|><|media_pad|><|media_end|>";
 
 constexpr int kIndexDigits = 9;
 // Up to this, pictures that overflow the context are still read, so that they are counted exactly.
@@ -16,6 +20,10 @@ constexpr size_t kCountedBytes = size_t{1} << 30;
 std::string random_word() {
   std::random_device random;
   return fmt::format("qz{:08x}{:08x}{:08x}{:08x}", random(), random(), random(), random());
+}
+
+void replace_first(std::string& text, std::string_view old, std::string_view with) {
+  if (const size_t at = text.find(old); at != std::string::npos) text.replace(at, old.size(), with);
 }
 
 // A stand-in's place in the old text, and where its markers end in the new one.
@@ -59,19 +67,17 @@ std::string Attachments::printed_for(const char* type) const {
   const size_t first = text.find(word_);
   const size_t second = text.rfind(word_);
   if (first == second) return "";
-  text = text.substr(first + word_.size(), second - first - word_.size());
-  if (const auto mend = dialect_named(format_.dialect()).mend_template) mend(text);
-  return text;
+  return text.substr(first + word_.size(), second - first - word_.size());
 }
 
 std::string Attachments::markers_for(const media::Picture& picture) const {
   const bool video = !picture.chunks.front().time.empty();
   std::string markers = printed_for(video ? "video_url" : "image_url");
-  const Dialect& dialect = dialect_named(format_.dialect());
-  if (const size_t at = markers.find(dialect.video_placeholder); video && at != std::string::npos) {
+  replace_first(markers, "<|media_start|>", "<|media_begin|>");  // a slip in the first templates
+  if (video) {
     std::string chunks;
-    for (const auto& chunk : picture.chunks) chunks.append(chunk.time).append(dialect.video_chunk);
-    markers.replace(at, dialect.video_placeholder.size(), chunks);
+    for (const auto& chunk : picture.chunks) chunks.append(chunk.time).append(kVideoChunk);
+    replace_first(markers, kVideoPlaceholder, chunks);
   }
   if (std::ranges::count(tokenizer_.encode(markers), plan_.media_token) !=
       std::ssize(picture.chunks)) {

@@ -1,5 +1,6 @@
 #include <filesystem>
 
+#include "base/log.h"
 #include "cli/api_keys.h"
 #include "cli/commands.h"
 #include "cli/model_source.h"
@@ -16,6 +17,17 @@ std::string default_name(const std::string& model) {
   return (path.has_filename() ? path : path.parent_path()).filename().string();
 }
 
+// A command line of llama-server's may name a tower of any kind, and must still start.
+std::string mmproj_for(const Checkpoint& model, const Options& options) {
+  const std::string architecture = model.architecture();
+  const bool like_kimi = architecture.starts_with("deepseek") || architecture.starts_with("kimi");
+  if (like_kimi || options.engine.mmproj.empty()) {
+    return find_mmproj(options.model, model, options.engine_options());
+  }
+  log::warning("Ignored, as this release lacks vision for {} models: --mmproj.", architecture);
+  return "";
+}
+
 ModelConfig model_config(const Options& options, const media::Sources& sources) {
   std::vector<std::string> names = options.aliases;
   if (!options.section.empty()) names.push_back(options.section);
@@ -24,10 +36,7 @@ ModelConfig model_config(const Options& options, const media::Sources& sources) 
       .name = names.front(),
       .aliases = {names.begin() + 1, names.end()},
       .open = [options] { return open_model(options.model, options.engine_options()); },
-      .find_mmproj =
-          [options](const Checkpoint& checkpoint) {
-            return find_mmproj(options.model, checkpoint, options.engine_options());
-          },
+      .find_mmproj = [options](const Checkpoint& model) { return mmproj_for(model, options); },
       .engine = options.engine_options(),
       .scheduler = options.scheduler,
       .media = {options.media.clip_tokens, sources},

@@ -8,7 +8,7 @@ namespace {
 
 EngineOptions with_mmproj(const ModelConfig& config, const Checkpoint& checkpoint) {
   EngineOptions options = config.engine;
-  if (options.mmproj.empty() && config.find_mmproj) options.mmproj = config.find_mmproj(checkpoint);
+  if (config.find_mmproj) options.mmproj = config.find_mmproj(checkpoint);
   return options;
 }
 

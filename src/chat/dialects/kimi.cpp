@@ -63,11 +63,9 @@ std::string tool_name(std::string_view header, const ToolsByName& tools) {
 }
 
 // llama.cpp's edits of the template queue ids in a list that they change, which Jinja's sandbox
-// forbids. Each result already has the id that they would compute. K2.5's first templates open an
-// image with a word that is no token.
+// forbids. Each result already has the id that they would compute.
 void mend_template(std::string& text) {
   constexpr std::pair<std::string_view, std::string_view> kEdits[] = {
-      {"<|media_start|>", "<|media_begin|>"},
       {"tool_response_queue.ids.append(formatted_id)", "none"},
       {"if tool_response_queue.ids ", "if message.tool_call_id "},
       {"tool_response_queue.ids.pop(0)", "message.tool_call_id"}};
