@@ -73,6 +73,12 @@ const std::vector<Command> kCommands = {
      "Each media pad token becomes the rows of the next image, or of the next chunk of a video.",
      {Group::debug_logits, Group::picture_files, Group::picture_size, Group::engine, Group::common},
      debug_logits_command},
+    {"debug pixels",
+     "Print the pixels that the model is given for an image or a video",
+     "Prints a binary PPM image for each image and sampled frame: upright, resized and padded. A "
+     "frame's comment is the time of its chunk. It loads no weights.",
+     {Group::picture_files, Group::picture_size, Group::engine, Group::common},
+     debug_pixels_command},
     {"debug render",
      "Print the prompt for a chat request",
      "Prints the exact text that the server gives the model. A folder needs no weights.",

@@ -39,6 +39,7 @@ void inspect_command(const Options& options);
 void bench_command(const Options& options);
 void tokenize_command(const Options& options);
 void debug_logits_command(const Options& options);
+void debug_pixels_command(const Options& options);
 void debug_render_command(const Options& options);
 void debug_parse_command(const Options& options);
 
