@@ -193,7 +193,7 @@ def test_a_pasted_command_line_starts(serve, model):
         "this release lacks GPU placement: -ngl, -ot, -dev.",
         "this release lacks cache types: -ctk.",
         "this release lacks drafts: -md, --spec-replace.",
-        "this release lacks vision: --mmproj.",
+        "this release lacks vision for llama models: --mmproj.",
     ]
     props = server.get("/props").json()
     assert (props["model_alias"], props["total_slots"]) == ("a", 2)

@@ -204,8 +204,10 @@ def test_pictures_that_overflow_the_context(server):
     assert reply(server, many)["error"]["code"] == "context_length_exceeded"
 
 
-def test_what_a_server_says_that_it_sees(server, serve, model):
+def test_what_a_server_says_that_it_sees(synod, server, serve, model):
     assert server.get("/props").json()["modalities"]["vision"]
+    launch = synod("launch", "opencode", "--print", "--url", server.url).stdout
+    assert '"modalities":{"input":["text","image"]' in launch
     blind = serve(model, "--no-mmproj", "-t", 1)
     assert not blind.get("/props").json()["modalities"]["vision"]
     assert shown(blind, image(WIDE)) == "[image left out: this model cannot read it]"

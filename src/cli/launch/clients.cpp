@@ -96,6 +96,10 @@ Invocation opencode(const ServerFacts& server) {
                         {"chunkTimeout", kPatienceMs}};
   Json provider = {{"npm", "@ai-sdk/openai-compatible"}, {"name", "Synod"}, {"options", options}};
   provider["models"][server.model] = model;
+  if (server.vision) {  // without this it holds images back
+    provider["models"][server.model]["modalities"] = {{"input", Json::array({"text", "image"})},
+                                                      {"output", Json::array({"text"})}};
+  }
   Json ours = {{"model", "synod/" + server.model}, {"small_model", "synod/" + server.model}};
   ours["provider"]["synod"] = provider;
   config.merge_patch(ours);

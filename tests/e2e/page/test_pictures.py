@@ -34,7 +34,9 @@ def test_pictures_are_previewed_sent_and_kept(browser, seeing_server):
     chat = browser.open(seeing_server)
     page, tray = chat.page, chat.page.locator("#tray li")
     page.evaluate(GIVE, ["paste", "pasted.png", data_url(PNG)])
-    page.evaluate(GIVE, ["drop", "dropped.avif", data_url(saved(noise(9, 9), "AVIF"), "image/avif")])
+    page.evaluate(
+        GIVE, ["drop", "dropped.avif", data_url(saved(noise(9, 9), "AVIF"), "image/avif")]
+    )
     page.evaluate(GIVE, ["drop", "notes.png", data_url(b"Only text.")])
     film = {"name": "<b>film</b>.mp4", "mimeType": "video/mp4", "buffer": b"unread"}
     page.locator("#attach-file").set_input_files([film])
