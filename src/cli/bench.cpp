@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
@@ -9,10 +10,12 @@
 #include "base/error.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/units.h"
 #include "cli/commands.h"
 #include "cli/model_source.h"
 #include "cli/output.h"
 #include "engine/engine.h"
+#include "experts/traffic.h"
 
 namespace synod {
 namespace {
@@ -56,19 +59,26 @@ class Runner {
   // Nanoseconds, for each repetition.
   std::vector<int64_t> measure(const Test& test, int repetitions) {
     run({.prompt = test.prompt, .decode = std::min<int64_t>(test.decode, 1), .depth = test.depth});
+    traffic_ = {};
     std::vector<int64_t> samples(repetitions);
     for (int64_t& sample : samples) sample = run(test).count();
     return samples;
   }
 
+  // Of the timed parts of the last measurement.
+  const ExpertTraffic& traffic() const { return traffic_; }
+
  private:
   std::chrono::nanoseconds run(const Test& test) {
     if (engine_.length(sequence_) > test.depth) engine_.truncate(sequence_, test.depth);
     read(test.depth - engine_.length(sequence_));
+    traffic_.add(expert_traffic(), -1);
     const auto start = std::chrono::steady_clock::now();
     read(test.prompt);
     for (int64_t i = 0; i < test.decode; ++i) read(1);
-    return std::chrono::steady_clock::now() - start;
+    const auto time = std::chrono::steady_clock::now() - start;
+    traffic_.add(expert_traffic());
+    return time;
   }
 
   // Asks for the last token's logits, which also waits for the device.
@@ -88,6 +98,7 @@ class Runner {
   SequenceId sequence_;
   std::mt19937_64 random_;
   std::vector<Token> tokens_;
+  ExpertTraffic traffic_;
 };
 
 struct Spread {
@@ -109,6 +120,7 @@ struct Result {
   std::vector<double> speeds;  // tokens a second
   Spread speed;
   double work_per_second = 0;  // multiply-adds for a prompt, bytes for decode
+  ExpertTraffic traffic;       // of all repetitions
 };
 
 Result summarize(const Test& test, std::vector<int64_t> nanoseconds, const Plan& plan) {
@@ -160,6 +172,19 @@ Json to_json(const Result& result, const Options& options, const Engine& engine,
     json["bytes_per_second"] = result.work_per_second;
     json["bandwidth_share"] = share(limits.bytes_per_second);
   }
+  if (const ExpertTraffic& traffic = result.traffic; traffic.chosen() > 0) {
+    const size_t runs = result.nanoseconds.size();
+    Json& experts = json["experts"];
+    experts["hit_rate"] = traffic.hit_rate();
+    experts["hits"] = traffic.hits / runs;
+    experts["copied"] = traffic.copied / runs;
+    experts["on_cpu"] = traffic.on_cpu / runs;
+    experts["copied_bytes"] = traffic.copied_bytes / runs;
+    experts["filled_bytes"] = traffic.filled_bytes / runs;
+    experts["cpu_seconds"] = traffic.cpu_seconds / runs;
+    experts["cpu_wait_seconds"] = traffic.cpu_wait_seconds / runs;
+    experts["gpu_wait_seconds"] = traffic.gpu_wait_seconds / runs;
+  }
   json["limits"]["bytes_per_second"] = limits.bytes_per_second;
   json["limits"]["f32_multiply_adds_per_second"] = limits.f32_multiply_adds_per_second;
   json["limits"]["int8_multiply_adds_per_second"] = limits.int8_multiply_adds_per_second;
@@ -200,6 +225,37 @@ std::string table_row(const Result& result, const DeviceLimits& limits) {
       shares);
 }
 
+std::string traffic_row(std::span<const std::string> cells) {
+  return fmt::format("| {:<16} | {:>9} |\n", cells[0], fmt::join(cells.subspan(1), " | "));
+}
+
+// Bytes are for one repetition, and times are shares of it.
+std::string traffic_row(const Result& result) {
+  const ExpertTraffic& traffic = result.traffic;
+  const auto percent = [](double part, double whole) {
+    return fmt::format("{:.1f}%", 100 * part / whole);
+  };
+  const auto chosen = static_cast<double>(traffic.chosen());
+  const size_t runs = result.nanoseconds.size();
+  const double seconds =
+      std::accumulate(result.nanoseconds.begin(), result.nanoseconds.end(), 0.0) / 1e9;
+  return traffic_row(
+      {{result.test.name(), percent(traffic.hit_rate(), 1),
+        percent(static_cast<double>(traffic.copied), chosen),
+        percent(static_cast<double>(traffic.on_cpu), chosen),
+        format_bytes(traffic.copied_bytes / runs), format_bytes(traffic.filled_bytes / runs),
+        percent(traffic.cpu_seconds, seconds), percent(traffic.cpu_wait_seconds, seconds),
+        percent(traffic.gpu_wait_seconds, seconds)}});
+}
+
+void print_traffic(const std::string& rows) {
+  const std::vector<std::string> names = {"experts", "cached",  "copied",    "on CPU",   "sent",
+                                          "filled",  "CPU ran", "CPU waits", "GPU waits"};
+  std::string rule = fmt::format("|{:-<18}|", "");
+  for (size_t i = 1; i < names.size(); ++i) rule += fmt::format("{:->11}|", ":");
+  print(fmt::format("\n{}{}\n{}", traffic_row(names), rule, rows));
+}
+
 }  // namespace
 
 void bench_command(const Options& options) {
@@ -223,14 +279,18 @@ void bench_command(const Options& options) {
   }
   Runner runner(engine);
   Json results = Json::array();
+  std::string traffic_rows;
   for (const Test& test : tests) {
-    const Result result = summarize(test, runner.measure(test, options.repetitions), engine.plan());
+    Result result = summarize(test, runner.measure(test, options.repetitions), engine.plan());
+    result.traffic = runner.traffic();
+    if (result.traffic.chosen() > 0) traffic_rows += traffic_row(result);
     if (options.json) {
       results.push_back(to_json(result, options, engine, limits));
     } else {
       print(table_row(result, limits));
     }
   }
+  if (!options.json && !traffic_rows.empty()) print_traffic(traffic_rows);
   if (options.json) print(results.dump(2, ' ', false, Json::error_handler_t::replace) + "\n");
 }
 

@@ -104,6 +104,7 @@ std::optional<Options> parse_options(const Command& command, Arguments arguments
   // So that bad usage is reported before any file is read.
   Options given;
   for (const Setting& flag : flags) flag.apply(given);
+  if (given.list_devices) return given;
   const size_t room = launches || (command.takes_model() && given.model.empty()) ? 1 : 0;
   if (operands.size() > room) {
     throw UsageError("Unexpected argument '{}'. {}", operands[room],

@@ -6,6 +6,9 @@
 #include "cli/commands.h"
 #include "cli/model_source.h"
 #include "cli/output.h"
+#include "engine/placement/placement.h"
+#include "engine/placement/prediction.h"
+#include "engine/placement/report.h"
 
 namespace synod {
 namespace {
@@ -22,7 +25,83 @@ std::string format_count(uint64_t count) {
   return std::to_string(count);
 }
 
-Json to_json(const Checkpoint& checkpoint, const Plan& plan) {
+struct Forecast {
+  Speeds speeds;
+  bool measured = false;
+  Prediction prediction;
+};
+
+// For a plan with GPUs, or when speeds were given. The machine is measured once.
+class Forecaster {
+ public:
+  explicit Forecaster(const EngineOptions& options) : options_(options) {}
+
+  std::optional<Forecast> forecast(const Plan& plan) {
+    const std::string& given = options_.placement.speeds;
+    if (!plan.placement && given.empty()) return std::nullopt;
+    const bool measure = given.empty() && !options_.ram && plan.placement->cards.front().gpu.open;
+    if (measure && !measured_) measured_ = measure_speeds(plan);
+    const Speeds speeds = measure ? *measured_ : Speeds().changed_by(given);
+    return Forecast{speeds, measure, predict_speed(plan, speeds)};
+  }
+
+ private:
+  const EngineOptions& options_;
+  std::optional<Speeds> measured_;
+};
+
+EngineOptions planning_options(const Options& options) {
+  EngineOptions engine = options.engine_options();
+  engine.placement.described = true;
+  return engine;
+}
+
+void add_gpus(const Placement& placement, Json& json) {
+  for (const Placement::Card& card : placement.cards) {
+    Json& entry = json["gpus"].emplace_back();
+    entry["name"] = card.gpu.name;
+    entry["description"] = card.gpu.info.name;
+    entry["memory"] = card.gpu.memory;
+    entry["reserve_bytes"] = card.reserve;
+    entry["dense_bytes"] = card.dense;
+    entry["expert_bytes"] = card.experts;
+    entry["page_bytes"] = card.pages;
+    entry["vision_bytes"] = card.vision;
+    entry["workspace_bytes"] = card.work;
+    entry["expert_cache_bytes"] = card.cache;
+    entry["expert_cache_bytes_when_full"] = card.cache_when_full;
+  }
+  constexpr std::array kHomes = {"host", "cached", "resident"};
+  for (const Placement::Layer& layer : placement.layers) {
+    const std::string device =
+        layer.card == Placement::kHost ? "cpu" : placement.cards[layer.card].gpu.name;
+    Json& entry = json["layers"].emplace_back();
+    entry["device"] = device;
+    entry["attention"] = layer.pages_on_card ? device : "cpu";
+    entry["experts"] =
+        layer.weights.experts.bytes > 0 ? Json(kHomes[static_cast<int>(layer.experts)]) : Json();
+  }
+  json["notes"] = placement.notes;
+}
+
+Json to_json(const Forecast& forecast) {
+  Json json;
+  json["decode"] = forecast.prediction.decode;
+  json["decode_when_full"] = forecast.prediction.decode_when_full;
+  json["prompt"] = forecast.prediction.prompt;
+  json["hit_rate"] = forecast.prediction.hit_rate;
+  Json& speeds = json["speeds"];
+  speeds["measured"] = forecast.measured;
+  speeds["ram"] = forecast.speeds.ram;
+  speeds["link"] = forecast.speeds.link;
+  speeds["vram"] = forecast.speeds.vram;
+  speeds["cpu"] = forecast.speeds.cpu;
+  speeds["gpu"] = forecast.speeds.gpu;
+  return json;
+}
+
+Json to_json(const Checkpoint& checkpoint, const Plan& plan,
+             const std::optional<Forecast>& forecast) {
   const Checkpoint::Totals totals = checkpoint.totals();
   Json json;
   json["model"] = checkpoint.location();
@@ -55,6 +134,8 @@ Json to_json(const Checkpoint& checkpoint, const Plan& plan) {
   placement["memory_bytes"] = plan.memory_bytes();
   placement["ram"] = plan.ram;
   placement["fits"] = plan.fits;
+  if (plan.placement) add_gpus(*plan.placement, placement);
+  if (forecast) placement["predicted"] = to_json(*forecast);
   return json;
 }
 
@@ -70,7 +151,8 @@ std::string verdict(const Plan& plan) {
                      format_bytes(plan.ram), plan.fits ? "fits" : shortfall);
 }
 
-std::string to_text(const Checkpoint& checkpoint, const Plan& plan) {
+std::string to_text(const Checkpoint& checkpoint, const Plan& plan,
+                    const std::optional<Forecast>& forecast) {
   std::string text;
   const auto line = [&](std::string_view name, std::string_view value) {
     text += fmt::format("{:<17}{}\n", name, value);
@@ -106,15 +188,33 @@ std::string to_text(const Checkpoint& checkpoint, const Plan& plan) {
                                       format_bytes(plan.cache_bytes_per_token)));
   line("Workspace", format_bytes(plan.workspace_bytes));
   line("Memory", verdict(plan));
+  if (plan.placement) {
+    text += '\n';
+    for (const auto& [name, value] : describe_placement(plan)) line(name, value);
+    for (const std::string& note : plan.placement->notes) line("Note", note);
+  }
+  if (forecast) {
+    const auto& [speeds, measured, predicted] = *forecast;
+    text += '\n';
+    line("Predicted decode", fmt::format("{:.1f} tokens/s, and {:.1f} when the context is full",
+                                         predicted.decode, predicted.decode_when_full));
+    line("Predicted prompt",
+         fmt::format("{:.0f} tokens/s in a step of {}", predicted.prompt, plan.step_rows));
+    line(measured ? "Measured speeds" : "Assumed speeds",
+         fmt::format("ram={:.4g},link={:.4g},vram={:.4g},cpu={:.3g},gpu={:.3g}", speeds.ram / 1e9,
+                     speeds.link / 1e9, speeds.vram / 1e9, speeds.cpu / 1e12, speeds.gpu / 1e12));
+  }
   return text;
 }
 
 void inspect_files(const Checkpoint& checkpoint, const Options& options) {
-  const Plan plan = make_plan(checkpoint, options.engine_options());
+  const EngineOptions engine = planning_options(options);
+  const Plan plan = make_plan(checkpoint, engine);
+  const std::optional<Forecast> forecast = Forecaster(engine).forecast(plan);
   if (options.json) {
-    print_json(to_json(checkpoint, plan));
+    print_json(to_json(checkpoint, plan, forecast));
   } else {
-    print(to_text(checkpoint, plan));
+    print(to_text(checkpoint, plan, forecast));
   }
 }
 
@@ -123,6 +223,8 @@ void inspect_repository(const hub::Repository& repository, const hub::Ref& name,
   const std::span<const hub::Variant> variants = name.quant.empty()
                                                      ? std::span(repository.variants())
                                                      : std::span(&repository.choose(name.quant), 1);
+  const EngineOptions engine = planning_options(options);
+  Forecaster forecaster(engine);
   Json entries = Json::array();
   std::string refusal;
   bool any_supported = false;
@@ -134,11 +236,12 @@ void inspect_repository(const hub::Repository& repository, const hub::Ref& name,
     std::string outcome;
     try {
       const auto checkpoint = repository.open(variant);
-      const Plan plan = make_plan(*checkpoint, options.engine_options());
+      const Plan plan = make_plan(*checkpoint, engine);
+      const std::optional<Forecast> forecast = forecaster.forecast(plan);
       entry["supported"] = any_supported = true;
       entry["fits"] = plan.fits;
-      entry.update(to_json(*checkpoint, plan));
-      if (variants.size() == 1) details = to_text(*checkpoint, plan) + "\n";
+      entry.update(to_json(*checkpoint, plan, forecast));
+      if (variants.size() == 1) details = to_text(*checkpoint, plan, forecast) + "\n";
       outcome = "supported; " + verdict(plan);
     } catch (const ModelError& error) {
       entry["supported"] = false;

@@ -10,6 +10,7 @@
 #include "cli/command_line.h"
 #include "cli/help.h"
 #include "cli/output.h"
+#include "engine/placement/gpus.h"
 
 namespace synod {
 namespace {
@@ -34,11 +35,13 @@ int run_program(Arguments arguments) {
   try {
     if (!arguments.empty() && arguments.front() == "--version") {
       print("synod " SYNOD_VERSION "\n");
+    } else if (!arguments.empty() && arguments.front() == "--list-devices") {
+      print(list_devices());
     } else if (command = take_command(arguments); command == nullptr) {
       print(program_help());
     } else if (const auto options = parse_options(*command, arguments)) {
       set_up_process(*options);
-      command->run(*options);
+      options->list_devices ? print(list_devices()) : command->run(*options);
     } else {
       print(command_help(*command));
     }

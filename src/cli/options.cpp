@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "cli/option_values.h"
+#include "cli/placement_values.h"
 #include "cli/template_variables.h"
 
 namespace synod {
@@ -170,8 +171,8 @@ const std::vector<Option> kOptions = {
      set_text<&Options::hub_token>, {.secret = true, .usual = "none"}},
 
     {Group::engine, {"-dev", "--device"}, "NAME",
-     "auto (the default), cpu (or none), cuda, vulkan, or reference: slow, plain code to check the others "
-     "against. A device that is absent is an error.",
+     "auto (the default), cpu (or none), cuda, vulkan, some GPUs such as cuda0,cuda2, or reference: "
+     "slow, plain code to check the others against. A device that is absent is an error.",
      [](Options& options, Text text) { options.engine.device = text == "none" ? "cpu" : text; },
      {.variable = "LLAMA_ARG_DEVICE", .usual = "auto"}},
     {Group::engine, {"--ram"}, "SIZE",
@@ -180,9 +181,44 @@ const std::vector<Option> kOptions = {
      [](Options& options, Text text) { options.engine.ram = parse_size(text); },
      {.usual = "auto"}},
     {Group::engine, {"--vram"}, "SIZE",
-     "The same for a GPU's memory, when the device is one.",
-     [](Options& options, Text text) { options.engine.vram = {parse_size(text)}; },
-     {.usual = "auto"}},
+     "The same for each GPU, or a size for each between commas. For inspect, they need not be there.",
+     set_vram, {.usual = "auto"}},
+    {Group::engine, {"--speeds"}, "LIST",
+     "For inspect's prediction, in place of measuring: ram, link and vram in GB/s, and cpu and gpu in "
+     "T multiply-adds a second, as ram=400,link=50.",
+     set_speeds, {.usual = "auto"}},
+    {Group::engine, {"--list-devices"}, "",
+     "Print the GPUs, and stop.",
+     set_switch<&Options::list_devices>, {.usual = "false"}},
+    {Group::engine, {"-ngl", "--gpu-layers", "--n-gpu-layers"}, "N",
+     "Run at most the last N layers on GPUs. Default, or auto or all: as many as fit.",
+     set_gpu_layers, {.variable = "LLAMA_ARG_N_GPU_LAYERS", .usual = "auto"}},
+    {Group::engine, {"-ts", "--tensor-split"}, "LIST",
+     "Each GPU's share of the layers, as 3,1. Default: by their free memory.",
+     set_tensor_split, {.variable = "LLAMA_ARG_TENSOR_SPLIT", .usual = "auto"}},
+    {Group::engine, {"-cmoe", "--cpu-moe"}, "",
+     "Keep no routed experts on a GPU. This turns the expert cache off, so it is seldom faster.",
+     set_cpu_moe, {.variable = "LLAMA_ARG_CPU_MOE", .usual = "false"}},
+    {Group::engine, {"-ncmoe", "--n-cpu-moe"}, "N",
+     "The same for the first N layers.",
+     set_cpu_moe_layers, {.variable = "LLAMA_ARG_N_CPU_MOE", .usual = "0"}},
+    {Group::engine, {"-ot", "--override-tensor"}, "PATTERN=BUFFER",
+     "The same for layers whose experts' GGUF names match, if BUFFER is CPU. Any other keeps them "
+     "whole on the layer's GPU.",
+     add_overrides, {.repeats = true, .variable = "LLAMA_ARG_OVERRIDE_TENSOR", .usual = "none"}},
+    {Group::engine, {"-kvo", "--kv-offload"}, "",
+     "Keep the attention cache on GPUs, as far as it fits (the default).",
+     set_kv_offload, {.variable = "LLAMA_ARG_KV_OFFLOAD", .usual = "true"}},
+    {Group::engine, {"-nkvo", "--no-kv-offload"}, "",
+     "Keep it in RAM, and attend on the CPU.",
+     set_no_kv_offload, {.variable = "LLAMA_ARG_NO_KV_OFFLOAD", .usual = "false"}},
+    {Group::engine, {"--expert-cache"}, "SIZE",
+     "Hold all experts in RAM, and cache at most this much of them on each GPU. Default: what is left.",
+     set_expert_cache, {.usual = "auto"}},
+    {Group::engine, {"--expert-policy"}, "LIST",
+     "For tests and benchmarks, overrule what is decided by measurement: copy-none, copy-half or "
+     "copy-all; swap-never or swap-always; no-ahead; no-pin.",
+     set_expert_policy, {.usual = "auto"}},
     {Group::engine, {"--dense"}, "MODE",
      "The matrices outside the routed experts: keep them as shipped, round them to q8_0, or auto "
      "(the default), which rounds them only when that alone lets them fit on a GPU.",

@@ -66,10 +66,10 @@ constexpr Family kFamilies[] = {
      "--verbose-prompt, --no-display-prompt, -ns --sequences N, -cnv --conversation,"
      "-i --interactive, -if --interactive-first, -mli --multiline-input"},
 
-    {Verdict::lacking, "GPU placement",
-     "-ngl --gpu-layers --n-gpu-layers N, -ot --override-tensor N, -cmoe --cpu-moe,"
-     "-ncmoe --n-cpu-moe N, -sm --split-mode N, -ts --tensor-split N, -mg --main-gpu N,"
-     "-kvo --kv-offload -nkvo --no-kv-offload, --op-offload --no-op-offload, -dev --device N,"
+    // Only when it names some that are absent.
+    {Verdict::lacking, "those GPUs on this machine", "-dev --device N"},
+    {Verdict::lacking, "other ways to use GPUs",
+     "-sm --split-mode N, -mg --main-gpu N, --op-offload --no-op-offload,"
      "--max-gpu N, -gfm --gpu-fit-margin N, -cuda --cuda-params N, -op --offload-policy N,"
      "-ooae --offload-only-active-experts -no-ooae --no-offload-only-active-experts,"
      "-smgs --split-mode-graph-scheduling, -sas --scheduler-async, -smf16 --split-mode-f16,"
@@ -178,7 +178,7 @@ constexpr Family kFamilies[] = {
      "Give a folder, a GGUF file or owner/name[:quant]."},
     {Verdict::refused, "this flag after a command", "--version", "'synod --version' prints it."},
     {Verdict::refused, "this report",
-     "-cl --cache-list, --completion-bash, --list-devices, --dry-run",
+     "-cl --cache-list, --completion-bash, --dry-run",
      "'synod inspect MODEL' shows the device and the memory plan."},
 };
 // clang-format on

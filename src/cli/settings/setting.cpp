@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "cli/options.h"
 #include "cli/settings/peer_flags.h"
+#include "engine/placement/gpus.h"
 
 namespace synod {
 namespace {
@@ -38,6 +39,7 @@ void Setting::apply(Options& options) const {
 void Setting::cede_to_peer() {
   if (option == nullptr || option->key() != "device" || text.empty()) return;
   if (std::isdigit(static_cast<unsigned char>(text.back())) == 0) return;
+  if (text.starts_with("simulated") || has_gpus(text)) return;
   option = nullptr;
   peer = find_peer_flag("--device");
 }

@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/units.h"
 #include "engine/placement/speeds.h"
 #include "ops/simulated.h"
@@ -195,7 +196,7 @@ bool has_gpus(std::string_view names) {
   }
 }
 
-std::string list_gpus() {
+std::string list_devices() {
   const std::lock_guard lock(listings_mutex);
   std::string text;
   for (const Listing& listing : listings()) {
@@ -205,7 +206,8 @@ std::string list_gpus() {
     }
     if (listing.gpus.empty()) text += fmt::format("{}: none. {}\n", listing.kind, listing.reason);
   }
-  return text;
+  return text +
+         fmt::format("cpu: {} cores, {} free\n", usable_cores(), format_bytes(usable_memory()));
 }
 
 }  // namespace synod

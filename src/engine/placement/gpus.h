@@ -38,7 +38,7 @@ bool has_gpus(std::string_view names);
 
 // Those of this build, best first.
 std::vector<const AcceleratorKind*> accelerator_kinds();
-// A line for each GPU, or for each kind's reason to have none.
-std::string list_gpus();
+// A line for each GPU, or for each kind's reason to have none, and one for the CPU.
+std::string list_devices();
 
 }  // namespace synod
