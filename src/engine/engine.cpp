@@ -34,9 +34,11 @@ struct PackedRows {
   std::vector<int32_t> pages;
   std::vector<int32_t> logit_rows;
   std::vector<int32_t> joined;
+  std::vector<Stretch> stretches;
 
   void clear() {
     for (auto* list : {&tokens, &positions, &tables, &pages, &logit_rows}) list->clear();
+    stretches.clear();
   }
 
   void add(const StepPart& part, const Sequence& sequence) {
@@ -46,6 +48,9 @@ struct PackedRows {
       tokens.push_back(part.tokens[i]);
       positions.push_back(static_cast<int32_t>(sequence.length + i));
       tables.push_back(static_cast<int32_t>(pages.size()));
+    }
+    if (rows > 0) {
+      stretches.push_back({static_cast<int32_t>(rows), static_cast<int32_t>(sequence.length)});
     }
     pages.insert(pages.end(), sequence.pages.begin(), sequence.pages.end());
   }
@@ -66,7 +71,7 @@ struct PackedRows {
     const int64_t rows = std::ssize(tokens);
     return {.tokens = all.row_range(first, rows),
             .rows = {all.row_range(first + rows, rows), all.row_range(first + 2 * rows, rows),
-                     all.row_range(0, first)},
+                     all.row_range(0, first), stretches},
             .logit_rows = all.row_range(first + 3 * rows, std::ssize(logit_rows))};
   }
 };

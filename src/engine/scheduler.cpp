@@ -11,6 +11,7 @@
 #include "cache/paged_cache.h"
 #include "engine/job.h"
 #include "engine/media_turns.h"
+#include "engine/placement/placement.h"
 #include "engine/sharing.h"
 #include "engine/slots.h"
 #include "engine/step_budget.h"
@@ -60,7 +61,8 @@ class Scheduler::Loop {
         pool_(engine, options.cache),
         slots_(pool_),
         // A step that pages weights in takes about as long for few rows as for many.
-        budget_(engine.plan().step_rows, options.most_running > 1 && engine.plan().weights_fit()),
+        budget_(engine.plan().step_rows, options.most_running > 1 && engine.plan().weights_fit(),
+                engine.plan().placement && engine.plan().placement->streams()),
         thread_([this] { run(); }) {}
 
   ~Loop() {

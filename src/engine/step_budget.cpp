@@ -10,6 +10,7 @@ namespace {
 // rows, a step's time is mostly that of reading the experts, and shrinks no further.
 constexpr double kAloneSeconds = 15;
 constexpr int64_t kFewestAlone = 512;
+constexpr int64_t kFewestStreamed = 16384;
 constexpr double kSharedSeconds = 1;
 constexpr int64_t kFewestShared = 64;
 
@@ -26,7 +27,7 @@ std::vector<int64_t> StepBudget::share_out(std::span<const int64_t> unread) cons
   std::ranges::stable_sort(order, {}, [&](size_t i) { return unread[i]; });
 
   // When the shortest can finish, the step lasts no longer than that needs.
-  const int64_t alone = rows_within(kAloneSeconds, kFewestAlone);
+  const int64_t alone = rows_within(kAloneSeconds, streamed_ ? kFewestStreamed : kFewestAlone);
   const int64_t shared = rows_within(kSharedSeconds, kFewestShared);
   const int64_t shortest = unread[order.front()];
   const int64_t single_rows = std::ranges::count(unread, 1);

@@ -11,8 +11,10 @@ namespace synod {
 // chunks are sized by time: long when the reader is alone, short while anyone is being answered.
 class StepBudget {
  public:
-  // With `paced` false a step always takes as many rows as it can.
-  StepBudget(int64_t step_rows, bool paced) : step_rows_(step_rows), paced_(paced) {}
+  // With `paced` false a step always takes as many rows as it can. With `streamed`, experts cross
+  // a link for each step, which takes as long for few rows as for thousands.
+  StepBudget(int64_t step_rows, bool paced, bool streamed = false)
+      : step_rows_(step_rows), paced_(paced), streamed_(streamed) {}
 
   // `unread` has each reply's tokens left to read, oldest reply first. Those with the fewest go
   // first, but the oldest reader always gets a share, so that short requests cannot starve it.
@@ -28,6 +30,7 @@ class StepBudget {
 
   int64_t step_rows_;
   bool paced_;
+  bool streamed_;
   double rows_per_second_ = 0;  // of the last step that was mostly prompt
 };
 

@@ -35,6 +35,8 @@ void CacheFiller::withhold(int region, size_t bytes) {
 }
 
 void CacheFiller::fill_now() {
+  device_.signal(*sent_);
+  sent_->wait();
   cache_.choose();
   for (const ExpertCache::Fill& fill : cache_.waiting()) {
     link_.send(*sources_[fill.layer], fill.expert, fill.place);

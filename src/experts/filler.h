@@ -21,7 +21,7 @@ class CacheFiller {
   ExpertCache& cache() { return cache_; }
   // Between steps. On return nothing is being copied to those bytes.
   void withhold(int region, size_t bytes);
-  // Fills all empty slots, and waits for that. The device must be idle.
+  // Fills all empty slots, and waits for that.
   void fill_now();
 
   // Takes in what has arrived, chooses what is to come, and uploads the tables that changed.

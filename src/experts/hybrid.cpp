@@ -20,6 +20,7 @@ namespace {
 using Copy = ExpertPolicy::Copy;
 
 constexpr int64_t kFewRows = ExpertRates::kFewRows;
+constexpr int64_t kShortStep = 16;
 // Copies start before the routing is known if at least this share of the experts will be chosen.
 constexpr double kNearlyAll = 0.95;
 // Waves smaller than a quarter of this would not keep the device busy.
@@ -197,7 +198,9 @@ int HybridExperts::State::expected_copies(int layer, int64_t rows, int lacking) 
 // workspace does.
 size_t HybridExperts::State::bay_bytes(int64_t rows, size_t work_bytes) const {
   const size_t least = Bays::bytes_for(1, largest_, table_bytes_);
-  if (rows <= kFewRows || policy_.copy == Copy::none) return least;
+  if (rows == 0 || policy_.copy == Copy::none) return least;
+  // One size for all short steps, so that they take no slots from each other.
+  if (rows <= kShortStep) return Bays::bytes_for(2 * Bays::kCount, largest_, table_bytes_);
   const double chosen = experts_ * chosen_share(rows, experts_, sizes_.experts_used);
   const auto count = static_cast<int64_t>(
       std::min<size_t>(std::lround(chosen), (kSmallRing + 2 * work_bytes) / largest_));

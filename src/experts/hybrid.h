@@ -44,7 +44,8 @@ class HybridExperts {
   size_t cache_bytes() const;
   void fill_cache();
 
-  // What a step's bays should have, beside `work_bytes` of workspace. It is never below the least.
+  // What a step's bays should have, beside `work_bytes` of workspace. They can make do with what a
+  // step of no rows should have.
   size_t bay_bytes(int64_t rows, size_t work_bytes) const;
   // It may upload, so it goes with the step's other uploads.
   void begin_step(int64_t rows, int64_t logit_rows, Address bays, size_t bay_bytes);

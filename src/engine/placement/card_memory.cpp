@@ -54,7 +54,7 @@ void CardMemory::lend_to_cache() {
     return experts_->add_region(start, bytes, placement_.most_cache - experts_->cache_bytes());
   };
   const StepMemory least = placement_.memory_for(1, 1, 0);
-  const size_t kept = least.workspace + least.scratch + experts_->bay_bytes(1, 0);
+  const size_t kept = least.workspace + least.scratch + experts_->bay_bytes(0, 0);
   arena_region_ = experts_->add_region(
       arena_, arena_bytes_, std::min<uint64_t>(placement_.most_cache, arena_bytes_ - kept));
   if (heap_ != 0) heap_region_ = lend(heap_, heap_bytes_);
@@ -79,7 +79,7 @@ CardMemory::StepPlaces CardMemory::lay_out_step(int64_t rows, int64_t logit_rows
                                                 size_t input_bytes) {
   if (heap_scratch_ != 0) release(std::exchange(heap_scratch_, 0));
   const StepMemory memory = placement_.memory_for(rows, logit_rows, input_bytes);
-  const size_t least_bays = experts_ ? experts_->bay_bytes(1, 0) : 0;
+  const size_t least_bays = experts_ ? experts_->bay_bytes(0, 0) : 0;
   const size_t room = (arena_bytes_ - memory.scratch) / kAlignment * kAlignment;
   StepPlaces places;
   // A step with more logits than planned allocates what it lacks.
