@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "cli/memory_options.h"
 #include "cli/option_values.h"
 #include "cli/placement_values.h"
 #include "cli/template_variables.h"
@@ -230,6 +231,29 @@ const std::vector<Option> kOptions = {
      "Tokens that the context holds. Default, or 0: chosen from the model and the memory.",
      [](Options& options, Text text) { options.engine.context = parse_integer(text, 0); },
      {.variable = "LLAMA_ARG_CTX_SIZE", .usual = "auto"}},
+    {Group::engine, {"-ctk", "--cache-type-k"}, "TYPE",
+     "How the attention cache keeps keys, and all of a latent cache such as Kimi's: f16 (the "
+     "default), q8_0 or q4_0. The peers' other types get the nearest of these.",
+     set_key_type, {.variable = "LLAMA_ARG_CACHE_TYPE_K", .usual = "f16"}},
+    {Group::engine, {"-ctv", "--cache-type-v"}, "TYPE",
+     "The same for values.",
+     set_value_type, {.variable = "LLAMA_ARG_CACHE_TYPE_V", .usual = "f16"}},
+    {Group::engine, {"--numa"}, "MODE",
+     "distribute (the default) splits each expert over the NUMA nodes, isolate uses only the node "
+     "that Synod starts on, and numactl leaves memory to the process's policy.",
+     set_numa, {.variable = "LLAMA_ARG_NUMA", .usual = "distribute"}},
+    {Group::engine, {"--mmap"}, "",
+     "Leave experts that fit mapped, for quick restarts, even with a GPU or several NUMA nodes.",
+     set_mmap, {.variable = "LLAMA_ARG_MMAP", .usual = "auto"}},
+    {Group::engine, {"--no-mmap"}, "",
+     "Read experts that fit into huge pages of Synod's own, even with one NUMA node and no GPU.",
+     set_no_mmap, {.variable = "LLAMA_ARG_NO_MMAP", .usual = "false"}},
+    {Group::engine, {"--mlock"}, "",
+     "Forbid the system to drop or swap the weights' pages.",
+     set_mlock, {.variable = "LLAMA_ARG_MLOCK", .usual = "false"}},
+    {Group::engine, {"-lm", "--load-mode"}, "MODE",
+     "Those three at once: auto, mmap, none or dio (as --no-mmap), mlock or mmap+mlock.",
+     set_load_mode, {.variable = "LLAMA_ARG_LOAD_MODE", .usual = "auto"}},
     {Group::engine, {"-b", "--batch-size"}, "N",
      "The most tokens in one step. Default: chosen from the model and the memory.",
      set_positive<&Options::batch_rows>, {.variable = "LLAMA_ARG_BATCH", .usual = "auto"}},

@@ -188,10 +188,9 @@ def test_a_pasted_command_line_starts(serve, model):
         line.split("Ignored, as ")[1] for line in server.log.splitlines() if "Ignored" in line
     ]
     assert ignored == [
-        "not needed: -fa, --jinja, --fit, -ctv, --no-mmap, -mla, -amb, -fmoe, -rtr, --mirostat, "
-        "--typical, --context-shift.",
+        "not needed: -fa, --jinja, --fit, -mla, -amb, -fmoe, -rtr, --mirostat, --typical, "
+        "--context-shift.",
         "this release lacks GPU placement: -ngl, -ot, -dev.",
-        "this release lacks cache types: -ctk.",
         "this release lacks drafts: -md, --spec-replace.",
         "this release lacks vision for llama models: --mmproj.",
     ]

@@ -26,7 +26,7 @@ constexpr Family kFamilies[] = {
     // Threads and memory.
     {Verdict::not_needed, "",
      "-tb --threads-batch N, --threads-http N, --poll N, --poll-batch N, --prio N, --prio-batch N,"
-     "--mmap, --no-mmap, -dio --direct-io -ndio --no-direct-io $DIO, -lm --load-mode N, --no-host,"
+     "-dio --direct-io -ndio --no-direct-io $DIO, --no-host,"
      "--repack -nr --no-repack, --warmup --no-warmup, -fit --fit ?, -fitt --fit-target N,"
      "-fitc --fit-ctx N, -fa --flash-attn ?, -bs --backend-sampling, --check-tensors"},
     // Batching and the cache.
@@ -35,7 +35,7 @@ constexpr Family kFamilies[] = {
      "--keep N, --swa-full, -dt --defrag-thold N, --cache-prompt, --cache-reuse N,"
      "-ctxcp -ctx-ckpt --ctx-checkpoints --swa-checkpoints N, --no-context-shift,"
      "-cms --checkpoint-min-step N $CHECKPOINT_MIN_SPACING_NT, -sps --slot-prompt-similarity N,"
-     "--cache-idle-slots --no-cache-idle-slots"},
+     "--cache-idle-slots --no-cache-idle-slots, -khad --k-cache-hadamard, -vhad --v-cache-hadamard"},
     // The server.
     {Verdict::not_needed, "",
      "--jinja --no-jinja, --metrics $ENDPOINT_METRICS, --slots $ENDPOINT_SLOTS, --tags N,"
@@ -74,15 +74,14 @@ constexpr Family kFamilies[] = {
      "-ooae --offload-only-active-experts -no-ooae --no-offload-only-active-experts,"
      "-smgs --split-mode-graph-scheduling, -sas --scheduler-async, -smf16 --split-mode-f16,"
      "-smf32 --split-mode-f32, -grt --graph-reduce-type N, -gap --graph-attn-precision N"},
-    {Verdict::lacking, "CPU and memory pinning",
-     "--numa N, --mlock, -C --cpu-mask N, -Cr --cpu-range N, --cpu-strict N,"
+    {Verdict::lacking, "masks of processors (taskset gives one)",
+     "-C --cpu-mask N, -Cr --cpu-range N, --cpu-strict N,"
      "-Cb --cpu-mask-batch N, -Crb --cpu-range-batch N, --cpu-strict-batch N"},
     {Verdict::lacking, "work on several machines", "--rpc N"},
-    {Verdict::lacking, "cache types",
-     "-ctk --cache-type-k N =f16, -ctv --cache-type-v N =f16, -ictk --indexer-cache-type-k N,"
+    {Verdict::lacking, "cache types by layer",
+     "-ictk --indexer-cache-type-k N,"
      "-ctk-first --cache-type-k-first N, -ctk-last --cache-type-k-last N,"
-     "-ctv-first --cache-type-v-first N, -ctv-last --cache-type-v-last N,"
-     "-khad --k-cache-hadamard, -vhad --v-cache-hadamard"},
+     "-ctv-first --cache-type-v-first N, -ctv-last --cache-type-v-last N"},
     {Verdict::lacking, "a cache beyond the context",
      "-cram --cache-ram N =0, --slot-save-path N, --prompt-cache N, --prompt-cache-all,"
      "--prompt-cache-ro"},
