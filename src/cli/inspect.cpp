@@ -117,6 +117,7 @@ Json to_json(const Checkpoint& checkpoint, const Plan& plan,
   json["experts"] = plan.experts;
   json["experts_used"] = plan.experts_used;
   json["trained_context"] = plan.trained_context;
+  json["vision"] = plan.vision.has_value();
   json["weights"] = plan.weights;
   json["active_weights"] = plan.active_weights;
   json["bytes_by_format"] = plan.bytes_by_format;
@@ -187,6 +188,11 @@ std::string to_text(const Checkpoint& checkpoint, const Plan& plan,
                                       format_bytes(plan.cache_bytes_per_token * plan.context),
                                       format_bytes(plan.cache_bytes_per_token)));
   line("Workspace", format_bytes(plan.workspace_bytes));
+  if (plan.vision) {
+    line("Vision",
+         fmt::format("{} of the dense weights, and {} of the workspace",
+                     format_bytes(plan.vision_weight_bytes), format_bytes(plan.vision_work_bytes)));
+  }
   line("Memory", verdict(plan));
   if (plan.placement) {
     text += '\n';

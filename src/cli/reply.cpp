@@ -72,7 +72,9 @@ std::string ReplyPrinter::reply(ReplyRequest request, std::string_view opening) 
   ReplyUpdate update;
   while (!update.stop) {
     const int64_t read = update.progress.cached_tokens + update.progress.prompt_tokens;
-    if (read < prompt_size) {
+    if (const auto share = update.progress.encoding) {
+      status.show(fmt::format("Encoding pictures: {:.0f}%", *share * 100));
+    } else if (read < prompt_size) {
       status.show(fmt::format("Reading the prompt: {} of {} tokens", read, prompt_size));
     }
     if (interrupted()) pending->cancel();

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/log.h"
+
 namespace synod {
 namespace {
 
@@ -74,6 +76,13 @@ void RunningGeneration::try_to_submit(std::chrono::milliseconds patience) {
 
 void RunningGeneration::take(const ReplyUpdate& update) {
   const ReplyProgress& progress = update.progress;
+  if (const auto now = Exchange::Clock::now();
+      progress.encoding && now - last_encoding_report_ >= kLongestSilence) {
+    last_encoding_report_ = now;
+    log::info("{}: encoding pictures, {:.0f}%", model(), *progress.encoding * 100);
+    progress_due_ = report_progress_;
+    report_.prompt_seconds = progress.prompt_seconds;
+  }
   const int64_t done = progress.cached_tokens + progress.prompt_tokens;
   if (done > report_.prompt_tokens_done) {
     progress_due_ = report_progress_;

@@ -44,6 +44,7 @@ class RunningGeneration : public Generation {
   bool report_progress_;
   bool progress_due_ = false;
   Exchange::Clock::time_point last_tick_ = Exchange::Clock::now();
+  Exchange::Clock::time_point last_encoding_report_ = last_tick_;
 };
 
 }  // namespace synod

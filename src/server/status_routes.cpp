@@ -132,6 +132,7 @@ void slots(Exchange& exchange, Service& service) {
       slot["n_prompt_tokens"] = running[id].prompt_size;
       slot["n_prompt_tokens_processed"] = progress.prompt_tokens;
       slot["n_prompt_tokens_cache"] = progress.cached_tokens;
+      if (progress.encoding) slot["encoding_progress"] = *progress.encoding;
       slot["next_token"] =
           Json::array({Json{{"has_next_token", true}, {"n_decoded", progress.reply_tokens}}});
     }

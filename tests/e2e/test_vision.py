@@ -65,8 +65,11 @@ def test_packed_and_one_by_one_give_the_same_bits(run, written, scene):
 @pytest.mark.parametrize("scene", vision.SCENES)
 @pytest.mark.parametrize("form", FORMS)
 def test_fast_paths(run, written, form, scene):
+    model = written(form)
+    if "--mmproj" in model:  # beside BF16 text, so that the rounding measured is the tower's
+        model = [*written("folder"), *model[1:]]
     for device, chunk in [("cpu", 200), ("cpu", 3), ("cpu-portable", 200)]:
-        assert errors(*run(written(form), scene, device, chunk)).within(FAST), (device, chunk)
+        assert errors(*run(model, scene, device, chunk)).within(FAST), (device, chunk)
 
 
 def change_tensors(part, change):
