@@ -128,6 +128,7 @@ Address place(Trial& trial, const ExpertLayout& layout, const std::array<Matrix,
     for (int64_t r = 0; r < from.rows; ++r) {
       std::memcpy(&block[to.data + r * to.shape.stride], from.row(r), to.shape.stride);
     }
+    if (to.factor != 0) std::memcpy(&block[to.factor], &from.factor, sizeof(float));
     for (int64_t r = 0; r < scale_plane_rows(from); ++r) {
       std::memcpy(&block[to.scales + r * to.shape.scale_stride],
                   from.scales + r * from.scale_stride, to.shape.scale_stride);

@@ -155,6 +155,13 @@ class CudaBackend : public Accelerator {
     cuda::run(queue_, op, stages ? keep(op.out) : Staged{});
   }
 
+  // So does attention's.
+  void run(const op::Attention& op) {
+    const bool stages = can_keep(op.out) && Staged::stride_for(op.out.cols) == op.out.cols;
+    overwrite(op.out.address, extent(op.out));
+    cuda::run(queue_, op, stages ? keep(op.out) : Staged{});
+  }
+
   static bool can_keep(Tensor x) { return x.rows <= kFewRows && x.cols <= kWidestKept; }
 
   Staged keep(Tensor x) {
