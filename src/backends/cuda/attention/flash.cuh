@@ -371,7 +371,7 @@ struct Flash {
     if (kForFew && table) ring.warm();
     wait_for_earlier();
 
-    if (kAppends && attend.appends[0].heads > 0 && keys.end > set.position) {
+    if (kAppends && attend.new_keys.heads > 0 && keys.end > set.position) {
       append(set, table, keys);
     }
     ring.start();
@@ -395,7 +395,7 @@ struct Flash {
     const int first = max(keys.first, set.position);
 #pragma unroll 1
     for (int job = threadIdx.x / kWarp; job < 2 * (keys.end - first); job += kThreads / kWarp) {
-      const Move& move = attend.appends[job % 2];
+      const Move& move = job % 2 == 0 ? attend.new_keys : attend.new_values;
       const int key = first + job / 2;
       const StoredRow to(move.to, set.head, table[key / kPageRows], key % kPageRows);
       const StoredRow from(move.from, set.head, 0, set.first_row + key - set.position);

@@ -14,7 +14,8 @@ struct Attend {
   Plane keys;
   Plane key_tails;  // the last columns of expanded keys, which all heads share
   Plane values;
-  Move appends[2];  // what the blocks add to the cache first, if anything
+  Move new_keys;  // what the blocks add to the cache first, if anything
+  Move new_values;
 
   Places places;
   const int32_t* runs = nullptr;  // instead of places: each row's first key and its end

@@ -85,8 +85,8 @@ void run(Queue& queue, const op::Attention& op, const Staged& copy) {
                  band_rows(queue, attend));
   // A block can cache its own new keys only if they are all in its stretch.
   if (op.q.rows <= kFewRows && batches.size() == 1 && !op.rows.stretches.empty()) {
-    attend.appends[0] = keys;
-    attend.appends[1] = values;
+    attend.new_keys = keys;
+    attend.new_values = values;
   } else {
     move_rows(queue, {keys, values}, op.q.rows, Places::of(op.rows));
   }

@@ -1,13 +1,12 @@
 #include "backends/cuda/attention/plane.h"
 
 #include <algorithm>
+#include <array>
 
 #include "backends/cuda/attention/move.cuh"
 
 namespace synod::cuda {
 namespace {
-
-constexpr int kMostMoves = 3;
 
 int number_bytes(Numbers type) { return type == Numbers::f32 ? 4 : 2; }
 
@@ -24,7 +23,8 @@ struct MoveRows {
   static constexpr int kThreads = kWarps * kWarp;
   static constexpr bool kOrdersItself = true;
 
-  Move moves[kMostMoves];
+  // No array: GCC before 14.2 clears the wrong bytes as padding after an array of structs.
+  Move first, second, third;
   Places places;
   int32_t position;
 
@@ -34,7 +34,7 @@ struct MoveRows {
 
   __device__ void operator()() const {
     let_next_start();
-    const Move& move = moves[blockIdx.z];
+    const Move& move = blockIdx.z == 0 ? first : blockIdx.z == 1 ? second : third;
     const int row = blockIdx.x;
     const int piece = blockIdx.y * (blockDim.x / kWarp) + threadIdx.x / kWarp;
     const int head = piece / pieces(move);
@@ -95,13 +95,13 @@ Move Move::into(const Plane& to, const Plane& from, int64_t heads) {
 
 void move_rows(Queue& queue, std::initializer_list<Move> moves, int64_t rows, const Places& places,
                int64_t position) {
-  SYNOD_CHECK(moves.size() <= kMostMoves);
   MoveRows kernel = {.places = places, .position = static_cast<int32_t>(position)};
+  const std::array slots = {&kernel.first, &kernel.second, &kernel.third};
   int count = 0;
   int pieces = 1;
   for (const Move& move : moves) {
     if (move.heads == 0 || move.to.width == 0) continue;
-    kernel.moves[count++] = move;
+    *slots.at(count++) = move;
     pieces = std::max(pieces, move.heads * MoveRows::pieces(move));
   }
   const int warps = std::min(pieces, MoveRows::kWarps);
