@@ -69,7 +69,8 @@ int64_t partial_row_bytes(int64_t heads, int64_t value_dim) {
 }
 
 int64_t rows_that_fit(const Queue& queue, int64_t row_bytes) {
-  return std::max<int64_t>(1, (static_cast<int64_t>(queue.scratch_left()) - kScratchSlack) / row_bytes);
+  return std::max<int64_t>(
+      1, (static_cast<int64_t>(queue.scratch_left()) - kScratchSlack) / row_bytes);
 }
 
 bool in_pairs(const Plane& plane) {
@@ -86,7 +87,9 @@ void attend_whole(Queue& queue, const FlashKernel& kernel, Attend attend,
     across = std::max(across, blocks_across(shape, attend, stretch.rows));
   }
   const bool latent = shape.kind == KeyKind::latent;
-  attend.stages = latent ? attention_tuning.latent_stages : shape.for_few() ? attention_tuning.few_stages : attention_tuning.many_stages;
+  attend.stages = latent            ? attention_tuning.latent_stages
+                  : shape.for_few() ? attention_tuning.few_stages
+                                    : attention_tuning.many_stages;
   attend.least_tiles = latent ? attention_tuning.latent_least : attention_tuning.few_least;
   while (attend.stages > 2 && shared_bytes(shape, attend) > queue.shared_limit()) --attend.stages;
   kernel.launch(queue, attend, {int64_t{attend.heads} * attend.splits, across, attend.stretches},
@@ -96,7 +99,8 @@ void attend_whole(Queue& queue, const FlashKernel& kernel, Attend attend,
 void attend_split(Queue& queue, const FlashKernel& kernel, Attend attend, const Batch& batch,
                   bool rotate, const Plane& copy) {
   const int64_t heads = int64_t{attend.heads} * attend.group;
-  const int64_t room = rows_that_fit(queue, batch.rows * partial_row_bytes(heads, attend.out.width));
+  const int64_t room =
+      rows_that_fit(queue, batch.rows * partial_row_bytes(heads, attend.out.width));
   attend.splits = static_cast<int32_t>(
       std::clamp<int64_t>(wanted_splits(queue, kernel.shape, attend, batch), 1, room));
   if (attend.splits == 1 && !rotate && !copy.address && in_pairs(attend.out)) {

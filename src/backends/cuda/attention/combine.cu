@@ -93,7 +93,8 @@ struct Combine {
 
 void combine(Queue& queue, const Attend& attend, int64_t rows, bool rotate, const Plane& copy) {
   const int heads = attend.heads * attend.group;
-  const auto blocks = static_cast<int>(ceil_div(std::max(attend.out.width, copy.width), kCacheBlock));
+  const auto blocks =
+      static_cast<int>(ceil_div(std::max(attend.out.width, copy.width), kCacheBlock));
   queue.launch(Combine{attend.partials, attend.logs, attend.out, copy, heads, attend.splits,
                        attend.partial_width(), blocks, rotate},
                {rows, ceil_div(int64_t{heads} * blocks, Combine::kWarps)});

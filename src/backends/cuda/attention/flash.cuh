@@ -155,7 +155,8 @@ class WarpAttention {
   // Each thread's own, as it feeds them to the tensor cores.
   __device__ __forceinline__ uint4& stored_queries(int tile, int step) {
     if constexpr (kInRegisters) return queries_[step];
-    return reinterpret_cast<uint4*>(shared_memory())[(tile * kKeySteps + step) * kThreads + threadIdx.x];
+    return reinterpret_cast<uint4*>(
+        shared_memory())[(tile * kKeySteps + step) * kThreads + threadIdx.x];
   }
 
   __device__ __forceinline__ void load_queries() {
@@ -242,7 +243,8 @@ class WarpAttention {
 #pragma unroll
       for (int i = 0; i < kKeys / 4; ++i) {
         const int key = first_key + i / 2 * 8 + 2 * t() + i % 2;
-        if (key < range.first || key >= range.end) scores[line / 2][i / 2][line % 2 * 2 + i % 2] = -INFINITY;
+        if (key < range.first || key >= range.end)
+          scores[line / 2][i / 2][line % 2 * 2 + i % 2] = -INFINITY;
       }
     }
   }

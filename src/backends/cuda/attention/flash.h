@@ -67,7 +67,9 @@ struct FlashShape {
 
   // An odd multiple of 16 bytes keeps eight rows in different banks.
   constexpr int key_pitch() const { return 2 * key_dim + 16; }
-  constexpr int value_pitch() const { return 2 * (kind == KeyKind::latent ? key_dim : value_dim) + 16; }
+  constexpr int value_pitch() const {
+    return 2 * (kind == KeyKind::latent ? key_dim : value_dim) + 16;
+  }
   constexpr int values_at() const { return kind == KeyKind::latent ? 0 : keys * key_pitch(); }
   constexpr int tile_bytes() const { return values_at() + keys * value_pitch(); }
   // For the queries, or for the scores that two warps exchange.

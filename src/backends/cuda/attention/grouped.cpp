@@ -77,7 +77,8 @@ void run(Queue& queue, const op::Attention& op, const Staged& copy) {
                    .group = static_cast<int32_t>(op.q.cols / op.k.cols),
                    .scale = op.scale,
                    .out = Plane::of(op.out, shape.value_dim, shape.value_dim)};
-  const Move keys = Move::into(attend.keys, Plane::of(op.k, shape.key_dim, shape.key_dim), shape.heads);
+  const Move keys =
+      Move::into(attend.keys, Plane::of(op.k, shape.key_dim, shape.key_dim), shape.heads);
   const Move values =
       Move::into(attend.values, Plane::of(op.v, shape.value_dim, shape.value_dim), shape.heads);
   const std::vector<Batch> batches =
@@ -93,7 +94,8 @@ void run(Queue& queue, const op::Attention& op, const Staged& copy) {
   Plane rounded;
   if (copy.address) {
     SYNOD_CHECK(copy.stride == op.out.cols);
-    rounded = Plane::packed(copy.address, Numbers::bf16, op.out.cols / shape.value_dim, shape.value_dim);
+    rounded =
+        Plane::packed(copy.address, Numbers::bf16, op.out.cols / shape.value_dim, shape.value_dim);
   }
   for (const Batch& batch : batches) {
     attend.places = Places::of(op.rows, batch.first_row);

@@ -1,6 +1,7 @@
 // Latent attention, in two forms. Absorbed, each query is multiplied into the latent space, and all
-// heads read the cache as it is: 1,088 multiply-adds a query and key for Kimi. Expanded, each cached
-// vector is multiplied out into every head's key and value, which costs 131,072 once and then 320.
+// heads read the cache as it is: 1,088 multiply-adds a query and key for Kimi. Expanded, each
+// cached vector is multiplied out into every head's key and value, which costs 131,072 once and
+// then 320.
 
 #include <algorithm>
 

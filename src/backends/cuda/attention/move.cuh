@@ -35,8 +35,9 @@ struct StoredRow {
   __device__ __forceinline__ float load(int i) const {
     if (type == Numbers::f32) return reinterpret_cast<const float*>(bytes)[i];
     if (type == Numbers::f16) return widen_f16(reinterpret_cast<const uint16_t*>(bytes)[i]);
-    const int code = type == Numbers::q8_0 ? static_cast<int8_t>(bytes[i])
-                                           : (bytes[i / 32 * 16 + i % 16] >> i % 32 / 16 * 4 & 15) - 8;
+    const int code = type == Numbers::q8_0
+                         ? static_cast<int8_t>(bytes[i])
+                         : (bytes[i / 32 * 16 + i % 16] >> i % 32 / 16 * 4 & 15) - 8;
     return static_cast<float>(code) * widen_f16(scales[i / kCacheBlock]);
   }
 
@@ -44,7 +45,8 @@ struct StoredRow {
     if (type == Numbers::f32) {
       reinterpret_cast<float*>(bytes)[i] = x;
     } else {
-      reinterpret_cast<uint16_t*>(bytes)[i] = type == Numbers::f16 ? pack_f16(x, 0) : pack_bf16(x, 0);
+      reinterpret_cast<uint16_t*>(bytes)[i] =
+          type == Numbers::f16 ? pack_f16(x, 0) : pack_bf16(x, 0);
     }
   }
 
@@ -56,9 +58,11 @@ struct StoredRow {
     const float bound = __uint_as_float(largest);
     float scale = bound / 127;
     if (type == Numbers::q8_0) {
-      bytes[block * kCacheBlock + lane] = static_cast<int>(rintf(bound > 1e-20F ? x * (127 / bound) : 0));
+      bytes[block * kCacheBlock + lane] =
+          static_cast<int>(rintf(bound > 1e-20F ? x * (127 / bound) : 0));
     } else {
-      const float peak = __shfl_sync(kAllLanes, x, __ffs(__ballot_sync(kAllLanes, size == largest)) - 1);
+      const float peak =
+          __shfl_sync(kAllLanes, x, __ffs(__ballot_sync(kAllLanes, size == largest)) - 1);
       const float q = fminf(7, rintf(bound > 1e-20F ? x * (-8 / peak) : 0));
       scale = warp_sum(x * q) / fmaxf(warp_sum(q * q), 1);
       const int code = static_cast<int>(q) + 8;

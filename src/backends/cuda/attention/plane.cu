@@ -13,8 +13,9 @@ int number_bytes(Numbers type) { return type == Numbers::f32 ? 4 : 2; }
 Plane cached(const KvPages& cache, int64_t offset, CacheType type, int dim) {
   constexpr Numbers kNumbers[] = {Numbers::f16, Numbers::q8_0, Numbers::q4_0};
   const auto page_bytes = static_cast<int64_t>(cache.page_bytes);
-  return {cache.address + offset,      page_bytes / cache.shape.heads, page_bytes,
-          cache_row_bytes(type, dim), cache_row_numbers(type, dim),   kNumbers[static_cast<int>(type)]};
+  return {
+      cache.address + offset,     page_bytes / cache.shape.heads, page_bytes,
+      cache_row_bytes(type, dim), cache_row_numbers(type, dim),   kNumbers[static_cast<int>(type)]};
 }
 
 // The grid is [rows, pieces of a row's heads, moves].
@@ -59,7 +60,8 @@ Plane Plane::of(Tensor x, int64_t step, int64_t width) {
 
 Plane Plane::packed(Address address, Numbers type, int64_t heads, int64_t width) {
   const int64_t bytes = width * number_bytes(type);
-  return {address, bytes, 0, static_cast<int32_t>(heads * bytes), static_cast<int32_t>(width), type};
+  return {address, bytes, 0, static_cast<int32_t>(heads * bytes), static_cast<int32_t>(width),
+          type};
 }
 
 Plane Plane::keys_of(const KvPages& cache) {

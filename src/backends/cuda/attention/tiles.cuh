@@ -15,7 +15,12 @@ class TileRing {
  public:
   __device__ __forceinline__ TileRing(const Attend& attend, int head, const int32_t* table,
                                       int first, int end)
-      : attend_(attend), table_(table), head_(head), end_(end), next_(first), page_(page_of(first)) {}
+      : attend_(attend),
+        table_(table),
+        head_(head),
+        end_(end),
+        next_(first),
+        page_(page_of(first)) {}
 
   // Harmless while earlier kernels are still writing.
   __device__ __forceinline__ void warm() const {
@@ -97,7 +102,8 @@ class TileRing {
         constexpr int kBody = kKeyDim - (kHasTails ? kKeyTail : 0);
         copy_rows<kKeyDim, 0, kBody>(to, attend_.keys);
         if constexpr (kHasTails) copy_rows<kKeyDim, 0, kKeyTail>(to + 2 * kBody, attend_.key_tails);
-        if constexpr (kHasValues) copy_rows<kValueDim, 0, kValueDim>(to + kValuesAt, attend_.values);
+        if constexpr (kHasValues)
+          copy_rows<kValueDim, 0, kValueDim>(to + kValuesAt, attend_.values);
       }
       next_ += kKeys;
       page_ = page_of(next_);
@@ -119,7 +125,8 @@ class TileRing {
 #pragma unroll
     for (int r = 0; r < kKeys; r += kRowsAtOnce) {
       if (kRowsAtOnce <= kKeys || row < kKeys) {
-        copy_async(to + (row + r) * kPitch + 2 * column, from + r * plane.stride, r < rows ? 16 : 0);
+        copy_async(to + (row + r) * kPitch + 2 * column, from + r * plane.stride,
+                   r < rows ? 16 : 0);
       }
     }
     if constexpr (kFirst + kBand < kEnd) copy_rows<kDim, kFirst + kBand, kEnd>(to, plane);
@@ -159,7 +166,8 @@ class TileRing {
           const auto* scales = reinterpret_cast<const uint16_t*>(slab + kSlabRows * code_bytes);
           const uint32_t scale = scales[(row % kSlabRows * plane.width + column) / kCacheBlock];
           const int at = plane.rotated() ? column / 32 * 16 + column % 16 : column;
-          const uint2 raw = *reinterpret_cast<const uint2*>(slab + row % kSlabRows * code_bytes + at);
+          const uint2 raw =
+              *reinterpret_cast<const uint2*>(slab + row % kSlabRows * code_bytes + at);
           const auto biased = [&](uint32_t word) {
             return plane.rotated() ? word >> column % 32 / 16 * 4 & 0x0F0F0F0F : word ^ 0x80808080;
           };
