@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "backends/cpu/block_product.h"
+#include "backends/cpu/sets/choice.h"
 #include "support/random_weights.h"
 
 namespace synod::cpu {
@@ -16,7 +17,7 @@ constexpr int64_t kRows = 128;
 constexpr int64_t kColdBytes = 512 << 20;
 
 void product(benchmark::State& state, const quant::Format* format, bool cold) {
-  const InstructionSet& isa = instruction_sets().front();
+  const InstructionSet& isa = chosen_instruction_set();
   testing::RandomWeights random;
   const quant::Matrix pattern = random.matrix(*format, kRows, kCols);
   const int64_t codes = kRows * pattern.stride;

@@ -5,6 +5,7 @@
 #include "backends/cpu/attention.h"
 #include "backends/cpu/encoder/encoder.h"
 #include "backends/cpu/limits.h"
+#include "backends/cpu/sets/choice.h"
 #include "ops/cache_format.h"
 #include "ops/reference.h"
 
@@ -89,7 +90,7 @@ std::unique_ptr<Backend> open_with(ThreadPool& pool, const InstructionSet& isa) 
 }
 
 std::unique_ptr<Backend> open(ThreadPool& pool) {
-  return open_with(pool, instruction_sets().front());
+  return open_with(pool, chosen_instruction_set());
 }
 
 std::unique_ptr<Backend> open_portable(ThreadPool& pool) {

@@ -40,7 +40,7 @@ void stream(const quant::Matrix& w, const Product& product) {
 
 MatrixKernels portable_kernels(const InstructionSet& isa, const quant::Format& format, int64_t,
                                int) {
-  SYNOD_CHECK(kFloatChunk % format.block_weights == 0 && kFloatChunk % format.scale_cols == 0);
+  SYNOD_CHECK(kFloatChunk % format.col_step() == 0);
   return {.input = InputKind::f32,
           .stream = stream,
           .chunk = kFloatChunk,

@@ -12,7 +12,9 @@ constexpr InputKind kForBytes =
 struct LaneBlock {
   Ints values[kSteps];  // columns 4 * step to 4 * step + 3 of each group
   Floats scales;
-  Ints bias;       // cancels what makes the codes of Q4_0, Q8_0 and INT4 unsigned
+  // Cancels what makes the codes of Q4_0, Q8_0 and INT4 unsigned. A dot product starts from it, and
+  // after pairs it is a float, already scaled: either way it takes no instruction of its own.
+  Ints bias;
   Floats sums[2];  // of the rounded activations: all 32, and the first 16
 };
 static_assert(sizeof(LaneBlock) == size_t{kLanes} * IntegerKernels::kLaneBytes);
@@ -69,7 +71,10 @@ SYNOD_INLINE void round_group(const float* x, LaneBlock& block, int lane) {
   const int32_t sum = sum_of(halves[0] + halves[1]);
   const float scale = largest / 127;
   block.scales[lane] = scale;
-  block.bias[lane] = -sum * (kKind == InputKind::lanes_for_bytes ? 128 : 8 << kNibbleShift);
+  const int32_t bias = -sum * (kKind == InputKind::lanes_for_bytes ? 128 : 8 << kNibbleShift);
+  block.bias[lane] = kMultiplier == Multiplier::pairs
+                         ? std::bit_cast<int32_t>(scale * static_cast<float>(bias))
+                         : bias;
   block.sums[0][lane] = scale * static_cast<float>(sum);
   block.sums[1][lane] = scale * static_cast<float>(sum_of(halves[0]));
 }

@@ -19,10 +19,12 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <span>
 #include <utility>
 
 #include "backends/cpu/kernels.h"
 #include "backends/cpu/sets/sets.h"
+#include "base/memory.h"
 
 #define SYNOD_INLINE inline __attribute__((always_inline))
 
@@ -35,7 +37,8 @@ enum class Multiplier {
 };
 
 struct Reading {
-  int streams = 4, many_streams = 8, far = 0, hint = 2, near = 512, batch = 24;
+  int streams = 4, many_streams = 8, far = 0, hint = 2, near = 512, batch = 24, lag = 4, xahead = 0,
+      amx_from = 12, min_rows = 32, share = 2;
 };
 inline Reading reading;
 

@@ -4,13 +4,15 @@
 // then meets every input. So one conversion and one scaling serve a whole vector of groups, nothing
 // is stored unpacked, and the weights are read in the order in which they lie. The integer sums are
 // exact. Bound by memory for a few inputs, and then by arithmetic: a vector of groups takes 11
-// instructions with a dot product, and on AVX2 20 for nibbles and 27 for bytes.
+// instructions with a dot product, and on AVX2 19 for nibbles and 26 for bytes.
 
 namespace synod::cpu {
 namespace {
 
 constexpr int kMostStreams = 16;
 constexpr int kMostBatch = 64;
+constexpr bool kSigned = kMultiplier == Multiplier::signed_dot;
+constexpr uint32_t kSigns = 0x80808080;
 
 // 16 bytes of each group, at `step` from one another. Lane g of out[i] is group g's i-th four. Past
 // the row's end, its last group again.
@@ -26,16 +28,19 @@ SYNOD_INLINE void load_transposed(const std::byte* first, int step, int groups, 
 // that is best done for all streams first, and `decode`.
 template <class W>
 struct StoredWeights {
-  static constexpr bool kSigned = kMultiplier == Multiplier::signed_dot;
-
   struct Block {
     Ints codes[kSteps];
     Floats scales;
 
     SYNOD_INLINE Floats add_products(const LaneBlock& x, Floats total) const {
       constexpr int kLargest = W::kBits == 4 ? 15 << kNibbleShift : 255;
-      const Ints sum = dot<kLargest, kSteps>(kSigned ? Ints{} : x.bias, codes, x.values);
-      return to_floats(sum) * (scales * x.scales) + total;
+      if constexpr (kMultiplier == Multiplier::pairs) {
+        const Ints sum = dot<kLargest, kSteps>(Ints{}, codes, x.values);
+        return (to_floats(sum) * x.scales + as<Floats>(x.bias)) * scales + total;
+      } else {
+        const Ints sum = dot<kLargest, kSteps>(kSigned ? Ints{} : x.bias, codes, x.values);
+        return to_floats(sum) * (scales * x.scales) + total;
+      }
     }
   };
 
@@ -51,7 +56,6 @@ struct StoredWeights {
   SYNOD_INLINE void prepare(int, int64_t, int) {}
 
   SYNOD_INLINE void decode(int s, int64_t block, int groups, Block& out) const {
-    constexpr uint32_t kSigns = 0x80808080;
     const std::byte* first = codes[s] + block * block_bytes();
     if constexpr (W::kCodesAt == 0) {
       const std::byte* from = scales[s] + block * kLanes * W::kScaleStep;
@@ -119,9 +123,12 @@ struct UnpackedWeights {
     unpack(w, rows[s], block * kBlockCols, groups * kGroup, unpacked[s]);
   }
 
-  SYNOD_INLINE static void by_halves(const float* from, Floats out[2]) {
-    out[0] = shuffle<alternate<1, 0>>(load<Floats>(from), load<Floats>(from + kLanes));
-    out[1] = shuffle<alternate<1, 1>>(load<Floats>(from), load<Floats>(from + kLanes));
+  SYNOD_INLINE static void load_parts(const float* from, Floats out[kParts]) {
+    out[0] = load<Floats>(from);
+    if constexpr (kParts == 2) {
+      out[1] = shuffle<alternate<1, 1>>(out[0], load<Floats>(from + kLanes));
+      out[0] = shuffle<alternate<1, 0>>(out[0], load<Floats>(from + kLanes));
+    }
   }
 
   SYNOD_INLINE void decode(int s, int64_t, int groups, Block& out) const {
@@ -129,15 +136,18 @@ struct UnpackedWeights {
     const auto* codes = reinterpret_cast<const std::byte*>(from.codes);
     load_transposed(codes, kGroup, groups, out.codes);
     load_transposed(codes + 16, kGroup, groups, out.codes + 4);
-    if constexpr (kParts == 1) {
-      out.scales[0] = load<Floats>(from.scales);
-      out.offsets[0] = load<Floats>(from.offsets);
-    } else {
-      Floats offsets[2];
-      by_halves(from.scales, out.scales);
-      by_halves(from.offsets, offsets);
-      out.offsets[0] = offsets[1];
-      out.offsets[1] = offsets[0] - offsets[1];
+    load_parts(from.scales, out.scales);
+    load_parts(from.offsets, out.offsets);
+    if constexpr (kSigned) {
+#pragma GCC unroll 8
+      for (Ints& step : out.codes) step = as<Ints>(as<Bits>(step) ^ kSigns);
+#pragma GCC unroll 2
+      for (int part = 0; part < kParts; ++part) out.offsets[part] += 128 * out.scales[part];
+    }
+    if constexpr (kParts == 2) {
+      const Floats second = out.offsets[1];
+      out.offsets[1] = out.offsets[0] - second;
+      out.offsets[0] = second;
     }
   }
 
@@ -290,9 +300,7 @@ MatrixKernels code_kernels(const CodeFormat& codes) {
 
 inline std::optional<MatrixKernels> kernels_for(const quant::Format& format,
                                                 const CodeFormat* codes) {
-  if constexpr (kMultiplier != Multiplier::signed_dot) {
-    if (codes) return codes->scale_cols == 16 ? code_kernels<16>(*codes) : code_kernels<32>(*codes);
-  }
+  if (codes) return codes->scale_cols == 16 ? code_kernels<16>(*codes) : code_kernels<32>(*codes);
   return for_stored(format, []<class W>() {
     return MatrixKernels{.input = W::kInput, .stream = multiply<StoredWeights<W>>};
   });

@@ -15,23 +15,31 @@ namespace {
 
 constexpr Multiplier kMultiplier = Multiplier::pairs;
 
+// The sum of term(kFirst) and the next kCount - 1, by halves.
+template <int kFirst, int kCount, class Term>
+SYNOD_INLINE auto add_up(const Term& term) {
+  if constexpr (kCount == 1) {
+    return term.template operator()<kFirst>();
+  } else {
+    const auto first = add_up<kFirst, kCount / 2>(term);
+    auto sum = first + add_up<kFirst + kCount / 2, kCount / 2>(term);
+    asm("" : "+x"(sum));  // keeps the compiler from regrouping the additions, which spills
+    return sum;
+  }
+}
+
 // Stays in 16 bits for as many steps as cannot overflow. Codes above 128 rely on `lanes_for_bytes`.
 template <int kLargest, int kCount>
 SYNOD_INLINE Ints dot(Ints sum, const Ints* codes, const Ints* x) {
   constexpr int kRun = std::clamp(128 / kLargest, 1, kCount);
-  static_assert(kCount % kRun == 0);
-#pragma GCC unroll 8
-  for (int first = 0; first < kCount; first += kRun) {
-    Words words = {};
-#pragma GCC unroll 8
-    for (int s = first; s < first + kRun; ++s) {
-      words += as<Words>(_mm256_maddubs_epi16(as<__m256i>(codes[s]), as<__m256i>(x[s])));
-      asm("" : "+x"(words));  // keeps the compiler from regrouping the additions, which spills
-    }
-    sum += as<Ints>(_mm256_madd_epi16(as<__m256i>(words), _mm256_set1_epi16(1)));
-    asm("" : "+x"(sum));
-  }
-  return sum;
+  const auto pairs = [&]<int kStep>() __attribute__((always_inline)) {
+    return as<Words>(_mm256_maddubs_epi16(as<__m256i>(codes[kStep]), as<__m256i>(x[kStep])));
+  };
+  const auto run = [&]<int kIndex>() __attribute__((always_inline)) {
+    const Words words = add_up<kIndex * kRun, kRun>(pairs);
+    return as<Ints>(_mm256_madd_epi16(as<__m256i>(words), _mm256_set1_epi16(1)));
+  };
+  return sum + add_up<0, kCount / kRun>(run);
 }
 
 }  // namespace

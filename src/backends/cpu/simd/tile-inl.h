@@ -2,7 +2,7 @@
 
 namespace synod::cpu::HWY_NAMESPACE {
 
-inline constexpr int kTileRows = 6;
+inline constexpr int kTileRows = kLanes == 16 ? 12 : 6;
 inline constexpr int kTileCols = 16;
 inline constexpr int kTileVectors = kTileCols / kLanes;
 static_assert(kTileCols == kPanelRows);
@@ -15,7 +15,7 @@ struct Tile {
 
   template <class Visit>
   HWY_INLINE void each(const Visit& visit) {
-#pragma GCC unroll 6
+#pragma GCC unroll 12
     for (int m = 0; m < kRows; ++m) {
 #pragma GCC unroll 16
       for (int v = 0; v < kTileVectors; ++v) visit(sums[m][v], m, v * kLanes);
@@ -50,7 +50,7 @@ inline void multiply_panel(const std::byte* panel, int64_t col, int cols, const 
   ahead.pace(ceil_div(product.count, kTileRows) * ceil_div(cols, kStretch));
   in_even_parts<kTileRows>(product.count, [&]<int kRows>(int first) HWY_ATTR {
     const float* x[kRows];
-#pragma GCC unroll 6
+#pragma GCC unroll 12
     for (int m = 0; m < kRows; ++m) {
       x[m] = reinterpret_cast<const float*>(product.inputs[first + m]) + col;
     }

@@ -1,10 +1,10 @@
 // Element-wise kernels. Like its neighbours, this file has no include guard and no includes:
-// instruction_sets.cpp reads it once for each instruction set.
+// vector_kernels.cpp reads it once for each instruction set.
 
 namespace synod::cpu::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
-using Floats = hn::CappedTag<float, 8>;
+using Floats = hn::CappedTag<float, 16>;
 using Vector = hn::Vec<Floats>;
 inline constexpr Floats kFloats;
 inline constexpr int kLanes = hn::MaxLanes(kFloats);
@@ -69,7 +69,8 @@ inline void gate(float* gate, const float* up, int64_t count) {
 
 inline void to_half(uint16_t* out, const float* x, int64_t count) {
   int64_t i = 0;
-#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON  // elsewhere Highway truncates
+  // Elsewhere Highway truncates.
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_NEON
   const hn::Rebind<hwy::float16_t, Floats> halves;
   for (; i + kLanes <= count; i += kLanes) {
     hn::StoreU(hn::DemoteTo(halves, load(x + i)), halves,

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "backends/cpu/kernels.h"
+
+namespace synod::testing {
+
+// The loops of the AVX-512 and AMX sets over plain C++ in place of their instructions, for
+// processors and emulators that have neither.
+cpu::InstructionSet modelled_avx512();
+cpu::InstructionSet modelled_amx();
+
+}  // namespace synod::testing
