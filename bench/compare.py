@@ -11,6 +11,11 @@ FOLDER holds what these commands write:
 
 Runs that are compared take turns for several rounds, and each keeps its best sample. The peer
 tries all of its flag sets in the first round; its best for decode and for prompts go on.
+
+With --targets the peer is ik_llama.cpp, and the table is that of the CPU's targets: decode, prompts
+of 4, 8, 170 and 512 tokens, a depth of 4,096, and experts of other types. It needs only the first
+two files. A slice of another type, such as FOLDER/kimi-IQ4_XS.gguf, is written when it is missing,
+and removed after its turn.
 """
 
 from __future__ import annotations
@@ -20,13 +25,14 @@ import itertools
 import json
 import os
 import shlex
-import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import targets
+from measuring import cache_only, capture, size_of, table
 
 PROMPT, DECODE = "n_prompt", "n_gen"
 GROUPS = ("kimi", "minimax", "fp8")
@@ -70,20 +76,6 @@ class Contender:
         print(f"  {name}: {speeds} tokens/s", file=sys.stderr)
 
 
-def capture(command: list[str]) -> tuple[str, int]:
-    """The command's output, and its peak resident bytes, which count mapped files."""
-    with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as log:
-        with subprocess.Popen(command, stdout=out, stderr=log) as process:
-            _, status, usage = os.wait4(process.pid, 0)
-            process.returncode = os.waitstatus_to_exitcode(status)
-        out.seek(0)
-        log.seek(0)
-        if process.returncode != 0:
-            tail = log.read().decode(errors="replace")[-2000:]
-            sys.exit(f"{shlex.join(command)} ended with status {process.returncode}:\n{tail}")
-        return out.read().decode(), usage.ru_maxrss * 1024
-
-
 def peer_flag_sets(help_text: str) -> list[list[str]]:
     offered = set(help_text.split())
     choices = []
@@ -91,28 +83,6 @@ def peer_flag_sets(help_text: str) -> list[list[str]]:
         if flag := next((flag for flag in spellings if flag in offered), None):
             choices.append([(flag, value) for value in spellings[flag]])
     return [list(itertools.chain(*chosen)) for chosen in itertools.product(*choices)]
-
-
-def weight_files(model: Path) -> list[Path]:
-    return sorted(model.glob("*.safetensors")) if model.is_dir() else [model]
-
-
-def size_of(model: Path) -> int:
-    return sum(file.stat().st_size for file in weight_files(model))
-
-
-def cache_only(model: Path, others: set[Path]) -> None:
-    """Reads `model` into the page cache, after dropping the others if memory is short for all."""
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if sum(map(size_of, others | {model})) > 0.75 * memory:
-        for file in itertools.chain.from_iterable(map(weight_files, others - {model})):
-            with file.open("rb") as data:
-                os.posix_fadvise(data.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    buffer = bytearray(1 << 20)
-    for file in weight_files(model):
-        with file.open("rb", buffering=0) as data:
-            while data.readinto(buffer):
-                pass
 
 
 def fastest(contenders: list[Contender], test: str) -> Contender:
@@ -131,12 +101,6 @@ def take_turns(contenders: list[Contender], args: argparse.Namespace) -> None:
         if peers and not args.keep_all_flags:
             winners = [fastest(peers, PROMPT), fastest(peers, DECODE)]
             contenders = [c for c in contenders if not c.is_peer or c in winners]
-
-
-def table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    if rows:
-        yield from (f"| {' | '.join(row)} |" for row in [header, ["---"] * len(header), *rows])
-        yield ""
 
 
 class Report:
@@ -207,6 +171,11 @@ def parse_arguments() -> argparse.Namespace:
         help='a set to try in place of the usual ones, as --peer-flags="-fa 0"; may be repeated',
     )
     parser.add_argument("--keep-all-flags", action="store_true", help="try all sets every round")
+    parser.add_argument("--targets", action="store_true", help="the CPU's table of targets")
+    parser.add_argument(
+        "--types", nargs="*", default=targets.TYPES, metavar="TYPE", help="with --targets"
+    )
+    parser.add_argument("--depth", type=int, default=4096, help="with --targets; 0 leaves it out")
     args = parser.parse_args()
     if min(args.rounds, args.prompt, args.decode, args.repetitions, args.threads) < 1:
         parser.error("every count must be positive")
@@ -218,6 +187,9 @@ def parse_arguments() -> argparse.Namespace:
 
 def main() -> None:
     args = parse_arguments()
+    if args.targets:
+        targets.compare(args)
+        return
     peer_program = str(args.peer.resolve())
     flag_sets = args.peer_flags or peer_flag_sets(capture([peer_program, "--help"])[0])
 
