@@ -3,7 +3,6 @@
 
 #include "models/feed_forward.h"
 #include "models/latent_attention.h"
-#include "models/vision/tower.h"
 
 namespace synod {
 namespace {
@@ -70,7 +69,6 @@ std::unique_ptr<Model> build_kimi(Loader& loader) {
   const Rope rope =
       read_rope(loader, attention.rope_dim, {.beta_fast = usual_beta_fast(loader, experts)});
 
-  for (const std::string_view prefix : kTowerPrefixes) loader.ignore({std::string(prefix), ""});
   return build_decoder(loader, "Kimi-K2 / DeepSeek-V3", sizes, rope, [&](int layer) {
     const bool dense = layer < dense_layers || layer % mixture_every != 0;
     return Blocks{load_latent_attention(loader, layer, attention, rope),

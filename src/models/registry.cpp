@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include "models/model.h"
+#include "models/vision/tower.h"
 
 namespace synod {
 
@@ -33,6 +34,8 @@ std::unique_ptr<Model> load_model(const Checkpoint& checkpoint, WeightSink& sink
     const auto name = loader.config().pick(architecture.model_type, architecture.gguf_name);
     if (name == checkpoint.architecture()) {
       auto model = architecture.build(loader);
+      // `load_tower` checks these.
+      for (const std::string_view prefix : kTowerPrefixes) loader.ignore({std::string(prefix), ""});
       loader.check_all_used();
       return model;
     }

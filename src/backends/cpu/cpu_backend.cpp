@@ -4,6 +4,7 @@
 
 #include "backends/cpu/attention.h"
 #include "backends/cpu/encoder/encoder.h"
+#include "backends/cpu/encoder/tall_product.h"
 #include "backends/cpu/limits.h"
 #include "backends/cpu/sets/choice.h"
 #include "ops/cache_format.h"
@@ -35,7 +36,7 @@ class CpuBackend : public HostBackend {
   }
 
  private:
-  void run(const op::Linear& op) { products_.run(op); }
+  void run(const op::Linear& op) { tall_.suits(op) ? tall_.run(op) : products_.run(op); }
   void run(const op::FeedForward& op) { products_.run(op); }
   void run(const op::Experts& op) { products_.run(op); }
   void run(const op::Attention& op) { attention_.run(op); }
@@ -80,6 +81,7 @@ class CpuBackend : public HostBackend {
   Products products_;
   Attention attention_;
   Encoder encoder_{pool_, isa_};
+  TallProduct tall_{pool_, isa_};
   PageMemory route_scratch_;
 };
 

@@ -109,5 +109,17 @@ TEST(CpuEncoder, ProjectsIntoChosenRows) {
   }
 }
 
+TEST(CpuEncoder, MultipliesHundredsOfRows) {
+  testing::RandomWeights random;
+  for (const int64_t cols : {44, 304}) {
+    const std::vector w = {random.matrix(quant::kF16, 101, cols)};
+    const std::vector<float> x = random.values(265 * cols);
+    const std::vector<float> bias = random.values(101);
+    expect_like_reference([&](Backend& backend, Ops& ops) {
+      return ops.affine(ops.input(x, cols), {backend.load(w), ops.constant(bias)});
+    });
+  }
+}
+
 }  // namespace
 }  // namespace synod

@@ -44,7 +44,7 @@ HWY_INLINE void multiply_strip(const float* strip, const float* b, int64_t depth
   each([&](Vector& sum, int m, int v) HWY_ATTR {
     sum = kept ? load(c + m * kPanel + v * kLanes) * load(kept + v * kLanes) : splat(0);
   });
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (const float* end = strip + depth * kStrip; strip != end; strip += kStrip, b += kPanel) {
     Vector row[kPanelVectors];
 #pragma GCC unroll 4
@@ -53,6 +53,18 @@ HWY_INLINE void multiply_strip(const float* strip, const float* b, int64_t depth
              HWY_ATTR { sum = hn::MulAdd(splat(strip[m]), row[v], sum); });
   }
   each([&](Vector& sum, int m, int v) HWY_ATTR { store(c + m * kPanel + v * kLanes, sum); });
+}
+
+inline void multiply_strips(const StripProduct& product) {
+  float ones[kPanel];
+  std::fill_n(ones, kPanel, 1.0F);
+  for (int64_t s = 0; s < product.count; ++s) {
+    for (int64_t at = 0; s < product.next_rows && at < product.next_bytes; at += kCacheLine) {
+      __builtin_prefetch(product.next + s * product.next_stride + at, 0, 2);
+    }
+    multiply_strip(product.strips + s * product.depth * kStrip, product.panel, product.depth,
+                   product.add ? ones : nullptr, product.sums + s * kStrip * kPanel);
+  }
 }
 
 // Turns scores [keys, kPanel] into shares, and writes the factor by which the earlier ones shrink.

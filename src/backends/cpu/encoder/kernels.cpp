@@ -22,7 +22,7 @@ HWY_BEFORE_NAMESPACE();
 namespace synod::cpu::encoder::HWY_NAMESPACE {
 
 EncoderKernels kernels(std::string_view name) {
-  return {name, gelu, gelu_tanh, layer_norm, attend};
+  return {name, gelu, gelu_tanh, layer_norm, attend, kPanel, multiply_strips};
 }
 
 }  // namespace synod::cpu::encoder::HWY_NAMESPACE

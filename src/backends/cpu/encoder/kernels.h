@@ -38,6 +38,22 @@ struct RunAttentionTask {
   float* scratch;
 };
 
+// sums[s, m, n] = sum over k of strips[s, k, m] * panel[k, n], or += that.
+struct StripProduct {
+  const float* strips;  // [count, depth, kStrip]
+  int64_t count;
+  const float* panel;  // [depth, EncoderKernels::panel_width]
+  int64_t depth;
+  bool add;
+  float* sums;
+
+  // Rows of weights to fetch meanwhile.
+  const std::byte* next;
+  int64_t next_rows;
+  int64_t next_stride;
+  int64_t next_bytes;
+};
+
 struct EncoderKernels {
   std::string_view name;
   // In place.
@@ -47,6 +63,8 @@ struct EncoderKernels {
   void (*layer_norm)(float* out, const float* x, const float* weight, const float* bias, float eps,
                      int64_t count);
   void (*attend)(const RunAttentionTask& task);
+  int panel_width;
+  void (*multiply_strips)(const StripProduct& product);
 };
 
 // The ones that this processor runs, best first.
