@@ -63,7 +63,7 @@ def test_rounded_caches(case):
 def test_the_plan_counts_rounded_caches(synod, case):
     def size(*flags):
         facts = json.loads(synod("inspect", case.model, "--json", "-dev", "cpu", *flags).stdout)
-        return facts["cache_bytes_per_token"]
+        return facts["plan"]["cache_bytes_per_token"]
 
     assert size("-ctk", "q8_0", "-ctv", "Q5_1") * 64 == size() * 34
     assert size("-ctk", "iq4_nl", "-ctv", "q4_0") * 64 == size("-ctk", "bf16") * 18
