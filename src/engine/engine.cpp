@@ -114,9 +114,9 @@ struct Engine::State {
     }
     if (plan.placement) store.route_by(sites.emplace(plan, *backend, ops, pool));
     model = load_model(*checkpoint, store);
-    if (plan.vision) {
-      media.emplace(input_ops(), load_tower(*checkpoint, options.mmproj, model->info(), store),
-                    plan);
+    if (auto tower = options.vision ? load_tower(*checkpoint, options.mmproj, model->info(), store)
+                                    : nullptr) {
+      media.emplace(input_ops(), std::move(tower), plan);
     }
     if (plan.dense_bytes <= plan.ram) {
       // Where experts come and go, nothing may push out what every token reads.
