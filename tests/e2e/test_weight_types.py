@@ -102,8 +102,9 @@ def ggufs_with(replace):
     for name, (kind, stored) in twin.tensors.items():
         if kind != Type.Q8_0:
             continue
-        shape = gguf.quants.quant_shape_from_byte_shape(stored.shape, kind)
-        if found := replace(name, shape):
+        values = gguf.dequantize(stored, kind)
+        files.tensors[name] = twin.tensors[name] = Type.F32, values
+        if found := replace(name, values.shape):
             files.tensors |= found[0]
             twin.tensors[name] = Type.F32, found[1].astype(np.float32)
     return files, twin

@@ -122,14 +122,16 @@ TEST(CodeFormats, NoSumOverflows) {
       }
     }
     for (const InstructionSet& isa : instruction_sets()) {
-      std::vector<float> x(2 * kCols, -127);
-      const CodeFormat* codes = isa.kernels_for(w, 2).codes;
-      if (!codes) continue;
-      if (codes->largest_code > 128) {  // the most that a pair may sum to
-        for (size_t c = 1; c < x.size(); c += 2) x[c] = 0;
+      for (const int count : {1, 2}) {
+        const InputKind kind = isa.kernels_for(w, count).input;
+        std::vector<float> x(count * kCols, -127);
+        // In the range for 8-bit weights, that is the most that a pair may sum to.
+        if (kind == InputKind::blocks || kind == InputKind::pairs_for_bytes ||
+            kind == InputKind::lanes_for_bytes) {
+          for (size_t c = 1; c < x.size(); c += 2) x[c] = 0;
+        }
+        expect_products(isa, w, x);
       }
-      expect_products(isa, w, x);
-      expect_products(isa, w, std::span(x).first(kCols));
     }
   }
 }

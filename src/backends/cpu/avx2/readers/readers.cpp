@@ -125,11 +125,40 @@ SYNOD_AVX2 void stream(const quant::Matrix& w, const Product& product) {
   }
 }
 
+// The same where arithmetic is the bound. One stream is then enough, and takes fewer instructions.
+template <class F>
+SYNOD_AVX2 void stream_in_turn(const quant::Matrix& w, const Product& product) {
+  const auto* first = reinterpret_cast<const Int8Block*>(product.inputs[0]);
+  const Int8Block* end = first + w.cols / kSpan;
+  const int64_t lead = ceil_div(2 * kStreamAhead, w.format->row_bytes(w.cols));
+  for (int64_t index = 0; index < w.rows; ++index) {
+    const int64_t later = index + lead;
+    const std::byte* ahead =
+        later >= w.rows && product.next ? product.next->row(later - w.rows) : w.row(later);
+    Row<F> row(w, index);
+    __m256 sum = _mm256_setzero_ps();
+    for (const Int8Block* x = first; x < end; ++x, row = row.from(1), ahead += Row<F>::kSpanBytes) {
+      __builtin_prefetch(ahead);
+      if constexpr (Row<F>::kSpanBytes > kCacheLine) __builtin_prefetch(ahead + kCacheLine);
+      sum = add_span(Reader<F>(row.blocks, row.scales), *x, sum);
+    }
+    product.sums[index] = lane_sum(sum) * w.factor;
+  }
+}
+
+template <class F>
+constexpr auto stream_for() {
+  if constexpr (HasGrid<F>)
+    return stream_in_turn<F>;
+  else
+    return stream<F>;
+}
+
 template <class F>
 constexpr CodeFormat kCodes = {.unpack = unpack<F>,
                                .scale_cols = F::kLayout.group,
                                .largest_code = Reader<F>::kTop,
-                               .stream = stream<F>,
+                               .stream = stream_for<F>(),
                                .stream_input = input_for<F>()};
 
 }  // namespace
