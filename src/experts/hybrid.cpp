@@ -112,6 +112,8 @@ class HybridExperts::State {
   bool step_is_running_ = false;  // so the device has finished the one before
   bool cpu_helps_ = true;         // it did, or would have, in the last layer with many rows
   double link_free_at_ = 0;
+  CopyTrial trial_;
+  std::optional<double> trial_due_;  // when the CPU alone would have ended the layer on trial
   std::vector<Bays::Wave> waves_ahead_;
   std::vector<int32_t> experts_ahead_;
 
@@ -217,6 +219,7 @@ void HybridExperts::State::begin_step(int64_t rows, int64_t logit_rows, Address 
   rows_ = rows;
   logit_rows_ = logit_rows;
   step_is_running_ = false;
+  trial_due_.reset();
   filler->begin_step();
   bays_->set_memory(bays, bytes);
   copy_ahead(0);
@@ -292,6 +295,7 @@ void HybridExperts::State::wait_for_routes() {
     }
   }
   routed_->wait();
+  if (trial_due_) trial_.record(now() - *std::exchange(trial_due_, std::nullopt));
   // A lone layer has no later wait in which to fill.
   if (!std::exchange(step_is_running_, true) && layers.size() == 1 && rows_ <= kFewRows) {
     traffic.filled_bytes += filler->pump();
@@ -334,6 +338,12 @@ size_t HybridExperts::State::choose_cpu_share(int layer) {
   SplitCosts now_costs = costs(layer, x_.rows);
   now_costs.link_backlog = std::max(0.0, link_free_at_ - now());
   const int share = split_experts(lacking_rows_, now_costs).on_cpu;
+  if (x_.rows <= kShortStep && share < std::ssize(lacking_)) {
+    trial_due_ = now();
+    for (const int32_t rows : lacking_rows_)
+      *trial_due_ += now_costs.cpu_expert + rows * now_costs.cpu_row;
+    if (!trial_.allows()) return lacking_.size();
+  }
   if (x_.rows > kFewRows) cpu_helps_ = share > 0;
   return inputs_sent_ ? share : 0;
 }

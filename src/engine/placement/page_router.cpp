@@ -5,10 +5,12 @@
 namespace synod {
 namespace {
 
-// An address is one more than its layer, and then an offset of so many bits.
-constexpr int kOffsetBits = 46;
+// The host's addresses are its own. A card's are this mark, a layer, and an offset of so many bits.
+constexpr Address kMark = Address{1} << 62;
+constexpr int kOffsetBits = 44;
 
-size_t layer_of(Address address) { return (address >> kOffsetBits) - 1; }
+bool on_host(Address address) { return address < kMark; }
+size_t layer_of(Address address) { return (address - kMark) >> kOffsetBits; }
 Address offset_of(Address address) { return address % (Address{1} << kOffsetBits); }
 
 [[noreturn]] void refuse() { check_failed("a PageRouter holds only pages", __FILE__, __LINE__); }
@@ -26,19 +28,20 @@ KvPages PageRouter::allocate_pages(const KvShape& shape, int64_t pages) {
   const int card = layer.pages_on_card ? layer.card : Placement::kHost;
   KvPages result =
       layers_.emplace_back(Layer{card, backend_of_(card).allocate_pages(shape, pages)}).pages;
-  result.address = Address{layers_.size()} << kOffsetBits;
+  if (card != Placement::kHost) result.address = kMark + ((layers_.size() - 1) << kOffsetBits);
   page_count_ = pages;
   return result;
 }
 
 PageRouter::Place PageRouter::find(Address address) const {
+  if (on_host(address)) return {Placement::kHost, address};
   const Layer& layer = layers_[layer_of(address)];
   return {layer.card, layer.pages.address + offset_of(address)};
 }
 
 PageRouter::Place PageRouter::find_for_writing(Address address, size_t bytes) {
-  const Layer& layer = layers_[layer_of(address)];
-  if (layer.card != Placement::kHost) {
+  if (!on_host(address)) {
+    const Layer& layer = layers_[layer_of(address)];
     before_use_(layer.card, ceil_div(static_cast<int64_t>(offset_of(address) + bytes),
                                      static_cast<int64_t>(layer.pages.page_bytes)));
   }
@@ -54,6 +57,7 @@ std::vector<KvPages> PageRouter::pages_on(int card) const {
 }
 
 std::string PageRouter::page_kind(const KvPages& pages) const {
+  if (on_host(pages.address)) return backend_of_(Placement::kHost).page_kind(pages);
   const Layer& layer = layers_[layer_of(pages.address)];
   return backend_of_(layer.card).page_kind(layer.pages);
 }
@@ -64,7 +68,7 @@ void PageRouter::upload(Address to, std::span<const std::byte> from) {
 }
 
 void PageRouter::copy(Address to, Address from, size_t bytes) {
-  SYNOD_CHECK(layer_of(to) == layer_of(from));
+  SYNOD_CHECK(find(to).card == find(from).card);
   const Place place = find_for_writing(to, bytes);
   backend_of_(place.card).copy(place.address, find(from).address, bytes);
 }

@@ -8,7 +8,8 @@
 namespace synod {
 
 // The back end of an attention cache whose layers lie on several devices. It is asked for each
-// layer's pages in turn, and hands out addresses of its own, since two devices' may coincide.
+// layer's pages in turn, and hands out addresses of its own for a GPU's, since two cards' may
+// coincide.
 class PageRouter : public Backend {
  public:
   struct Place {

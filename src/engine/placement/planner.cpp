@@ -109,7 +109,9 @@ std::vector<int64_t> Planner::row_choices(int64_t most, int64_t least) const {
   std::vector<int64_t> choices = {
       std::min<int64_t>(options_.step_rows > 0 ? options_.step_rows : most, longest)};
   for (int64_t rows = kStreamingRows; rows >= least; rows /= 2) {
-    if (rows < choices.back()) choices.push_back(rows);
+    for (const int64_t each : {rows, rows / 4 * 3}) {
+      if (each < choices.back() && each >= least) choices.push_back(each);
+    }
   }
   return choices;
 }
