@@ -25,6 +25,11 @@ foreach(part 1 2)
   add_test(NAME cuda_shim_${part} COMMAND check_cuda_shim -v --part ${part}/2)
 endforeach()
 
+# The whole program on the emulated card. What is named first takes the place of the engine's own.
+add_executable(synod_shim $<TARGET_OBJECTS:synod> src/engine/placement/gpus.cpp)
+target_compile_definitions(synod_shim PRIVATE SYNOD_CUDA)
+target_link_libraries(synod_shim PRIVATE synod_cuda_shim $<TARGET_PROPERTY:synod,LINK_LIBRARIES>)
+
 if(TARGET synod_backends_cuda)
   add_executable(check_cuda tests/backends/cuda/check.cpp)
   target_link_libraries(check_cuda PRIVATE synod_backends_cuda synod_conformance)

@@ -15,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
+SHIM = ROOT / "tests" / "backends" / "cuda" / "shim"
 PASSES = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "synod" / "tidy"
 # The compile commands are for GCC, some of whose warnings Clang lacks.
 TIDY = ["clang-tidy", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
@@ -24,7 +25,7 @@ INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 @functools.cache
 def included(file: Path) -> list[Path]:
     names = [name.decode() for name in INCLUDE.findall(file.read_bytes())]
-    folders = (file.parent, ROOT / "src", ROOT / "tests")
+    folders = (file.parent, ROOT / "src", ROOT / "tests", SHIM)
     paths = (folder / name for name in names for folder in folders)
     return [path.resolve() for path in paths if path.is_file()]
 

@@ -61,6 +61,13 @@ const std::vector<Command> kCommands = {
      "and attention cache read for decode, and the weights' multiply-adds for prompts.",
      {Group::bench, Group::json, Group::engine, Group::common},
      bench_command},
+    {"doctor",
+     "Check every device, and measure it",
+     "Runs every operation and weight format on the CPU and on each GPU, compares the results with "
+     "the reference's, and prints bandwidths. A GPU that fails is not used until it passes, or "
+     "Synod or its driver changes. A brief form runs by itself at the first start on a GPU.",
+     {Group::doctor},
+     doctor_command},
     {"tokenize",
      "Print a text's token ids",
      "Prints a JSON array. Special tokens are recognised and none is added. A folder needs no "

@@ -288,6 +288,10 @@ const std::vector<Option> kOptions = {
      "Print JSON.",
      set_switch<&Options::json>},
 
+    {Group::doctor, {"--brief"}, "",
+     "Run only the checks of a first start.",
+     set_switch<&Options::brief>},
+
     {Group::prompt, {"-p", "--prompt"}, "TEXT",
      "Reply to this text.",
      set_text<&Options::prompt>},

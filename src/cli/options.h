@@ -23,6 +23,7 @@ struct Options {
   std::string model;
   bool verbose = false;
   bool json = false;
+  bool brief = false;
   bool offline = false;
   std::string hub_token;
 
@@ -95,6 +96,7 @@ enum class Group {
   cache,         // of its disk cache
   launch,
   bench,
+  doctor,
   tokenize,
   debug_logits,
   debug_render,

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "conformance/trial.h"
+#include "ops/accelerator.h"
 #include "ops/reference.h"
 
 namespace synod::conformance {
@@ -63,8 +64,11 @@ Verdict check(const Case& which, const Opener& open) {
     for (size_t i = 0; i < device.results().size() && verdict.fault.empty(); ++i) {
       compare(reference.results()[i], device.results()[i], i + 1, verdict);
     }
+  } catch (const OutOfDeviceMemory&) {
+    throw;
   } catch (const Error& error) {
     verdict.fault = error.what();
+    if (verdict.fault.ends_with('.')) verdict.fault.pop_back();
   }
   return verdict;
 }

@@ -35,7 +35,8 @@ struct Verdict {
 using Opener = std::function<std::unique_ptr<Backend>()>;
 
 // Runs a case on the reference and on a back end that is opened for it alone, so that its memory
-// is freed afterwards. An Error from the back end is a fault.
+// is freed afterwards. An Error from the back end is a fault, but for a lack of memory, which is
+// passed on.
 Verdict check(const Case& which, const Opener& open);
 
 }  // namespace synod::conformance

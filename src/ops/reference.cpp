@@ -135,7 +135,12 @@ void run_row(const op::PlacedExperts& op, int64_t r) {
     const int32_t expert = host::row(op.routes.experts, r)[k];
     const Address place = expert < 0 ? 0 : *host::row(op.places, expert);
     if (place == 0) continue;
-    add_gated(host::row(op.out, r), host::row(op.x, r), op.layout->at(place),
+    Network network = op.layout->at(place);
+    for (size_t i = 0; i < network.size(); ++i) {
+      const size_t factor = op.layout->parts[i].factor;
+      if (factor != 0) network[i].factor = *reinterpret_cast<const float*>(place + factor);
+    }
+    add_gated(host::row(op.out, r), host::row(op.x, r), network,
               host::row(op.routes.weights, r)[k]);
   }
 }

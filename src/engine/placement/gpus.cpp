@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/machine.h"
 #include "base/units.h"
+#include "conformance/trust.h"
 #include "engine/placement/speeds.h"
 #include "ops/simulated.h"
 #ifdef SYNOD_CUDA
@@ -62,6 +63,7 @@ std::vector<Listing>& listings() {
 
 std::unique_ptr<Accelerator> open_gpu(const AcceleratorKind& kind, const AcceleratorInfo& info) {
   try {
+    conformance::require_trust(info.identity, [&] { return kind.open(info.index); });
     return kind.open(info.index);
   } catch (const Error& error) {
     const std::lock_guard lock(listings_mutex);

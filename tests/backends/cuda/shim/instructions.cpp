@@ -3,6 +3,7 @@
 #include "backends/cuda/instructions.cuh"
 
 #include <array>
+#include <cstdlib>
 #include <vector>
 
 #include "quant/half.h"
@@ -41,6 +42,9 @@ const std::vector<float> kHalves = [] {
   return values;
 }();
 
+// A card whose tensor cores lose a term, for testing that it is found out.
+const int kTerms = std::getenv("EMULATED_GPU_FAULT") ? 15 : 16;
+
 float from_f16(uint16_t bits) { return kHalves[bits]; }
 
 template <float (*widen)(uint16_t)>
@@ -60,7 +64,7 @@ void multiply(void* const* operands) {
   }
   for (int row = 0; row < 16; ++row) {
     Row sums[2] = {};
-    for (int k = 0; k < 16; ++k) {
+    for (int k = 0; k < kTerms; ++k) {
       sums[0] += a[row][k] * b[k][0];
       sums[1] += a[row][k] * b[k][1];
     }

@@ -1,0 +1,112 @@
+#include <algorithm>
+#include <chrono>
+
+#include "base/machine.h"
+#include "base/units.h"
+#include "cli/commands.h"
+#include "cli/output.h"
+#include "conformance/trust.h"
+#include "engine/devices.h"
+#include "engine/placement/gpus.h"
+
+namespace synod {
+namespace {
+
+constexpr size_t kMostFaultsShown = 10;
+
+// Returns the first fault, if any.
+std::string examine(const std::vector<conformance::Case>& cases, const conformance::Opener& open) {
+  std::vector<std::string> faults;
+  double closeness = 0;
+  for (const conformance::Case& one : cases) {
+    const conformance::Verdict verdict = check(one, open);
+    closeness = std::max(closeness, verdict.closeness);
+    if (verdict.fault.empty()) continue;
+    faults.push_back(fmt::format("{}: {}", one.name, verdict.fault));
+    if (faults.size() <= kMostFaultsShown) print(fmt::format("  FAILED {}\n", faults.back()));
+  }
+  if (faults.empty()) {
+    print(fmt::format("  passed {} checks; the largest error is {:.0f}% of what is allowed\n",
+                      cases.size(), 100 * closeness));
+    return {};
+  }
+  print(fmt::format("  failed {} of {} checks\n", faults.size(), cases.size()));
+  return faults.front();
+}
+
+void print_limits(Backend& backend) {
+  const DeviceLimits limits = backend.measure_limits();
+  print(fmt::format("  memory      {:.1f} GB/s\n  arithmetic  {:.2f} T multiply-adds a second",
+                    limits.bytes_per_second / 1e9, limits.f32_multiply_adds_per_second / 1e12));
+  const double bytes = limits.int8_multiply_adds_per_second;
+  print(bytes > 0 ? fmt::format(", {:.2f} T in 8 bits\n", bytes / 1e12) : "\n");
+}
+
+void print_link(Accelerator& card) {
+  constexpr size_t kBytes = 64 << 20;
+  const SharedMemory from = card.allocate_shared(kBytes);
+  std::ranges::fill(from.host, std::byte{1});
+  const Address to = card.allocate(kBytes);
+  const std::unique_ptr<TransferQueue> queue = card.make_transfer_queue();
+  const std::unique_ptr<Event> done = card.make_event();
+  std::chrono::duration<double> best = std::chrono::hours(1);
+  for (int sample = 0; sample < 8; ++sample) {
+    const auto start = std::chrono::steady_clock::now();
+    queue->copy(to, from.host);
+    queue->signal(*done);
+    done->wait();
+    best = std::min<decltype(best)>(best, std::chrono::steady_clock::now() - start);
+  }
+  print(fmt::format("  from RAM    {:.1f} GB/s\n", kBytes / best.count() / 1e9));
+}
+
+bool examine_cpu(const std::vector<conformance::Case>& cases) {
+  ThreadPool pool(usable_cores());
+  const auto open = [&] { return find_device("cpu").open(pool); };
+  print(open()->describe() + "\n");
+  const bool passed = examine(cases, open).empty();
+  print_limits(*open());
+  return passed;
+}
+
+bool examine_gpu(const std::vector<conformance::Case>& cases, const AcceleratorKind& kind,
+                 const AcceleratorInfo& info) {
+  print(fmt::format("{}{} ({}, {} free of {})\n", kind.name, info.index, info.name,
+                    format_bytes(info.free_memory), format_bytes(info.total_memory)));
+  const auto open = [&] { return kind.open(info.index); };
+  try {
+    const std::string fault = examine(cases, open);
+    conformance::record(info.identity, fault);
+    if (!fault.empty()) return false;
+    const std::unique_ptr<Accelerator> card = open();
+    print_limits(*card);
+    print_link(*card);
+    return true;
+  } catch (const Error& error) {
+    print(fmt::format("  FAILED: {}\n", error.what()));
+    return false;
+  }
+}
+
+}  // namespace
+
+void doctor_command(const Options& options) {
+  const std::vector<conformance::Case> cases =
+      conformance::cases(options.brief ? conformance::Extent::brief : conformance::Extent::large);
+  std::string failed = examine_cpu(cases) ? "" : ", cpu";
+  for (const AcceleratorKind* kind : accelerator_kinds()) {
+    std::vector<AcceleratorInfo> cards;
+    try {
+      cards = kind->list();
+    } catch (const Error& error) {
+      print(fmt::format("{}: none. {}\n", kind->name, error.what()));
+    }
+    for (const AcceleratorInfo& info : cards) {
+      if (!examine_gpu(cases, *kind, info)) failed += fmt::format(", {}{}", kind->name, info.index);
+    }
+  }
+  if (accelerator_kinds().empty()) print("This build has no back end for GPUs.\n");
+  if (!failed.empty()) throw Error("These devices failed their checks: {}.", failed.substr(2));
+}
+
+}  // namespace synod
