@@ -1,6 +1,6 @@
 // Times one layer's attention on the CPU, with Kimi's and MiniMax's shapes, and a job's dispatch.
 //
-//   bench_attention [THREADS [DEPTH]]
+//   bench_attention [THREADS [DEPTH [INSTRUCTION_SET]]]
 
 #include <chrono>
 #include <numeric>

@@ -100,7 +100,9 @@ TEST(HostStore, SplitsByThreadsAndHoldsEachWeightOnce) {
   for (auto& one : held) one = store.add(layer.matrices);
   store.load();
 
-  const std::vector<std::vector<int64_t>> widths = {{160, 96, 64}, {160, 96, 64}, {160, 64, 96}};
+  // Nine steps of 32 are dealt as 5, 2 and 2. The last costs any team the same, so it goes by
+  // turns.
+  const std::vector<std::vector<int64_t>> widths = {{192, 64, 64}, {160, 96, 64}, {160, 64, 96}};
   for (size_t index = 0; index < held.size(); ++index) {
     std::vector<int64_t> got;
     for (const auto& [matrices, memory] : held[index]->shares()) {
