@@ -3,6 +3,7 @@
 
 #include <ctime>
 
+#include "experts/traffic.h"
 #include "formats/checkpoint.h"
 #include "server/llama_routes.h"
 #include "server/model_pool.h"
@@ -174,6 +175,16 @@ void metrics(Exchange& exchange, Service& service) {
   add("synod:cached_tokens_total", "Prompt tokens found in the cache.", totals.cached_tokens);
   add("synod:preemptions_total", "Replies set aside for lack of cache.", scheduler.preemptions);
   add("synod:model_loads_total", "Times that a model was loaded.", status.loads);
+  const ExpertTraffic experts = expert_traffic();
+  add("synod:experts_cached_total", "Chosen experts that a GPU's cache had.", experts.hits);
+  add("synod:experts_copied_total", "Those that were copied to it.", experts.copied);
+  add("synod:experts_on_cpu_total", "Those that the CPU ran.", experts.on_cpu);
+  add("synod:expert_hit_ratio", "The cache's share, since the start.", experts.hit_rate());
+  add("synod:expert_copied_bytes_total", "Bytes copied for a step.", experts.copied_bytes);
+  add("synod:expert_filled_bytes_total", "Bytes copied into the cache.", experts.filled_bytes);
+  add("synod:expert_cpu_seconds_total", "The CPU's time on its share.", experts.cpu_seconds);
+  add("synod:expert_cpu_wait_seconds_total", "Its waits for a GPU.", experts.cpu_wait_seconds);
+  add("synod:expert_gpu_wait_seconds_total", "The GPUs' waits for it.", experts.gpu_wait_seconds);
   exchange.respond(200, "text/plain; version=0.0.4; charset=utf-8", text);
 }
 

@@ -180,7 +180,7 @@ def test_models_from_sections_a_preset_and_a_folder(home, serve, model, tmp_path
 def test_a_pasted_command_line_starts(serve, model):
     line = f"""./build/bin/llama-server -fa -m {model} --alias a,b -ngl 99 -ot "exps=CPU" --jinja
         --fit on -np 2 -c 256 -n 3 --ignore-eos -ctk q8_0 -ctv f16 --no-mmap -mla 3 -amb 512 -fmoe
-        -rtr -dev CUDA0,CUDA1 --mirostat 0 --typical 1.0 -md draft.gguf --spec-replace x y
+        -rtr -dev CUDA98,CUDA99 --mirostat 0 --typical 1.0 -md draft.gguf --spec-replace x y
         --context-shift off --mmproj m.gguf --reasoning-format none --reasoning-budget -1
         --webui none --top_k 1"""
     server = serve(*shlex.split(line))
@@ -190,8 +190,8 @@ def test_a_pasted_command_line_starts(serve, model):
     assert ignored == [
         "not needed: -fa, --jinja, --fit, -mla, -amb, -fmoe, -rtr, --mirostat, --typical, "
         "--context-shift.",
-        "this release lacks GPU placement: -ngl, -ot, -dev.",
         "this release lacks drafts: -md, --spec-replace.",
+        "this release lacks those GPUs on this machine: -dev.",
         "this release lacks vision for llama models: --mmproj.",
     ]
     props = server.get("/props").json()
