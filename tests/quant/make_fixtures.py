@@ -70,7 +70,9 @@ def ik_fixture(random, number, library):
 
     size = library.ggml_row_size(number, ctypes.c_long(COLS))
     rows = [sample(random, size, decode) for _ in range(ROWS)]
-    values = [by_product(library, number, name, r) if name in BY_PRODUCT else decode(r) for r in rows]
+    values = [
+        by_product(library, number, name, r) if name in BY_PRODUCT else decode(r) for r in rows
+    ]
     return name.upper(), np.concatenate(rows), np.concatenate(values)
 
 
