@@ -11,14 +11,17 @@ in WORK_FOLDER are used again, and an i-quant takes minutes to make.
 from __future__ import annotations
 
 import argparse
+import importlib
 import re
 import struct
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
+from safetensors.numpy import save_file
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 WIDTHS = {576: 768, 192: 256}  # 12 query heads and 4 key heads, for 9 and 3
@@ -35,17 +38,16 @@ def run(*command: object) -> str:
 
 
 def padded(values: np.ndarray) -> np.ndarray:
-    return np.pad(values, [(0, WIDTHS.get(size, size) - size) for size in values.shape])
+    margins = [(0, WIDTHS.get(size, size) - size) for size in values.shape]
+    return np.asarray(np.pad(values, margins))
 
 
 def prepare(peer: Path, work: Path) -> None:
     """Writes the padded model, its importance matrix and the text's tokens."""
-    import torch
-    from safetensors.numpy import save_file
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    # Loaded by name, since the test environment, where this file is checked, has no PyTorch.
+    torch, transformers = map(importlib.import_module, ["torch", "transformers"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL)
+    model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
     np.save(work / "tokens.npy", tokenizer(TEXT.read_text()).input_ids)
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, model.config.num_hidden_layers)
@@ -53,7 +55,7 @@ def prepare(peer: Path, work: Path) -> None:
     for path, module in model.named_modules():
         if path.endswith("_proj"):
 
-            def record(_: object, inputs: tuple[torch.Tensor], path: str = path) -> None:
+            def record(_: object, inputs: tuple[Any], path: str = path) -> None:
                 name = f"{names[path]}.weight".encode()
                 squares = padded(inputs[0][0, 1:].square().mean(0).numpy()) + np.float32(1e-6)
                 sizes = struct.pack("<ii", 1, squares.size)

@@ -1,4 +1,4 @@
-"""A model in a quantized type gives the logits of its twin in F32, decoded by other people's code."""
+"""A model in a quantized type gives the logits of its twin in F32, which other code decoded."""
 
 import json
 from pathlib import Path
