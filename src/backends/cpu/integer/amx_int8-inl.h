@@ -90,7 +90,7 @@ void add_tile_block(const UnpackedRow* rows, const PackedGroup* x, int parts, Fl
                     Lookahead& lookahead) {
   constexpr int kParts = Source::kParts;
   constexpr int kStoreLag = 2;
-  const int kScaleLag = reading.lag;
+  constexpr int kScaleLag = 4;
   Ints stored[8][kTileRows];
   Floats totals[kTileRows];
 #pragma GCC unroll 16
@@ -105,11 +105,6 @@ void add_tile_block(const UnpackedRow* rows, const PackedGroup* x, int parts, Fl
       tile_load<kInputs>(x[part / kParts].values + part % kParts * (kSteps / kParts), sizeof(Ints));
       tile_dot_bytes<Source::kSigned, kTile, kWeights, kInputs>();
       ahead.advance();
-      if (reading.xahead) {
-#pragma GCC unroll 9
-        for (int line = 0; line < 9; ++line)
-          __builtin_prefetch(x[part / kParts + reading.xahead].values + line);
-      }
     }
     if (const int done = part - kStoreLag; done >= 0 && done < parts) {
       tile_store<(kTile + 4 - kStoreLag) % 4>(stored[done % 8]);

@@ -36,10 +36,4 @@ enum class Multiplier {
   signed_dot,    // signed codes; likewise
 };
 
-struct Reading {
-  int streams = 4, many_streams = 8, far = 0, hint = 2, near = 512, batch = 24, lag = 4, xahead = 0,
-      amx_from = 12, min_rows = 32, share = 2;
-};
-inline Reading reading;
-
 }  // namespace synod::cpu

@@ -9,8 +9,8 @@
 namespace synod::cpu {
 namespace {
 
-constexpr int kMostStreams = 16;
-constexpr int kMostBatch = 64;
+constexpr int kBatchRows = 8;
+static_assert(kPanelRows % kBatchRows == 0);  // the sums have room for whole panels
 constexpr bool kSigned = kMultiplier == Multiplier::signed_dot;
 constexpr uint32_t kSigns = 0x80808080;
 
@@ -83,8 +83,8 @@ struct StoredWeights {
   }
 
   const quant::Matrix& w;
-  const std::byte* codes[kMostStreams];
-  const std::byte* scales[kMostStreams];
+  const std::byte* codes[kBatchRows];
+  const std::byte* scales[kBatchRows];
 };
 
 template <int kScaleCols, int kLargest>
@@ -154,133 +154,187 @@ struct UnpackedWeights {
   const quant::Matrix& w;
   decltype(CodeFormat::unpack) unpack;
   int64_t bytes;
-  int64_t rows[kMostStreams];
-  Codes unpacked[kMostStreams];
+  int64_t rows[kBatchRows];
+  Codes unpacked[kBatchRows];
 };
 
-// Some inputs, and the rows of a matrix that they meet together: one in each of several streams.
-struct Pass {
-  const std::byte* const* inputs;
-  int count;
-  int streams;
-  const std::byte* ahead[kMostStreams];  // the rows to fetch meanwhile
-  const std::byte* now[kMostStreams];
-  Floats totals[kMostBatch * kMostStreams];  // [streams, count]
+// Deals a matrix's rows out in turns. One input, which is bound by memory, takes them from distant
+// places (see kStreams). More take neighbours, which leave the first-level cache's sets to them.
+template <int kCount, bool kSpread>
+struct Turns {
+  // Asking this far ahead in each row's stream covers the memory's latency.
+  static constexpr int64_t kLeadBytes = 1024;
+
+  Turns(const quant::Matrix& matrix, const quant::Matrix* following)
+      : w(matrix),
+        next(following),
+        count(ceil_div(w.rows, kCount)),
+        lead(ceil_div(kLeadBytes, w.format->row_bytes(w.cols))) {}
+
+  // Past the matrix's end, its last row again.
+  SYNOD_INLINE static int64_t row_of(const quant::Matrix& m, int64_t turn, int s) {
+    return std::min(kSpread ? s * ceil_div(m.rows, kCount) + turn : turn * kCount + s, m.rows - 1);
+  }
+
+  // The row to fetch during a turn.
+  SYNOD_INLINE const std::byte* ahead(int64_t turn, int s) const {
+    if (turn + lead >= count && next) return next->row(row_of(*next, turn + lead - count, s));
+    return w.row(row_of(w, std::min(turn + lead, count - 1), s));
+  }
+
+  const quant::Matrix& w;
+  const quant::Matrix* next;
+  int64_t count;
+  int64_t lead;
 };
 
-template <bool kOneInput, class Source>
-SYNOD_INLINE void add_block(Source& source, Pass& pass, int64_t block, int groups) {
-  const int count = kOneInput ? 1 : pass.count;
-  const int streams = pass.streams;
+template <class Source>
+SYNOD_INLINE void fetch_block(const Source& source, const std::byte* row, int64_t block) {
   const int64_t bytes = source.block_bytes();
-  const std::byte* const* inputs = pass.inputs;
-  for (int s = 0; s < streams; ++s) source.prepare(s, block, groups);
-  Floats* totals = pass.totals;
-  for (int s = 0; s < streams; s += kRowsAtOnce, totals += kRowsAtOnce * count) {
+#pragma GCC unroll 9
+  for (int64_t line = 0; line < bytes; line += kCacheLine) {
+    __builtin_prefetch(row + block * bytes + line, 0, 2);
+  }
+}
+
+template <class Source>
+void multiply_one(const quant::Matrix& w, const Product& product) {
+  static_assert(kStreams == 4);
+  Source source(w, product);
+  const Turns<kStreams, true> turns(w, product.next);
+  const auto* x = reinterpret_cast<const LaneBlock*>(product.inputs[0]);
+  const int64_t blocks = w.cols / kBlockCols;
+  const auto rest = static_cast<int>(w.cols % kBlockCols / kGroup);
+  for (int64_t turn = 0; turn < turns.count; ++turn) {
+    const std::byte* ahead[kStreams];
+    Floats totals[kStreams];
+#pragma GCC unroll 4
+    for (int s = 0; s < kStreams; ++s) {
+      source.open(s, turns.row_of(w, turn, s));
+      ahead[s] = turns.ahead(turn, s);
+      totals[s] = Floats{};
+    }
+    const auto add = [&](int s, int64_t block, int groups) __attribute__((always_inline)) {
+      // Hides that the streams share their activations, which the compiler would copy to the stack.
+      const LaneBlock* input = x + block;
+      asm volatile("" : "+r"(input));
+      fetch_block(source, ahead[s], block);
+      typename Source::Block weights;
+      source.decode(s, block, groups, weights);
+      totals[s] = weights.add_products(*input, totals[s]);
+    };
+    for (int64_t block = 0; block < blocks; ++block) {
+#pragma GCC unroll 4
+      for (int s = 0; s < kStreams; ++s) add(s, block, kLanes);
+    }
+    if (rest > 0) {
+#pragma GCC unroll 4
+      for (int s = 0; s < kStreams; ++s) add(s, blocks, rest);
+    }
+    const FloatQuad sums = lane_sums(totals[0], totals[1], totals[2], totals[3]);
+#pragma GCC unroll 4
+    for (int s = 0; s < kStreams; ++s) product.sums[turns.row_of(w, turn, s)] = sums[s];
+  }
+}
+
+// Some inputs, and the rows of a matrix that they meet together. A block of each input, and all
+// their sums, stay in the first-level cache.
+struct Batch {
+  static constexpr int kMostInputs = 24;
+
+  int count;
+  const LaneBlock* inputs[kMostInputs];  // at the block that is next
+  const std::byte* ahead[kBatchRows];
+  Floats totals[kBatchRows][kMostInputs];
+};
+
+template <class Source>
+SYNOD_INLINE void add_block(Source& source, Batch& batch, int64_t block, int groups) {
+  const int64_t count = batch.count;
+  for (int s = 0; s < kBatchRows; ++s) source.prepare(s, block, groups);
+  for (int s = 0; s < kBatchRows; s += kRowsAtOnce) {
     typename Source::Block weights[kRowsAtOnce];
 #pragma GCC unroll 2
     for (int r = 0; r < kRowsAtOnce; ++r) {
-      const std::byte* ahead = pass.ahead[s + r] + block * bytes;
-      if (reading.hint == 2) {
-#pragma GCC unroll 9
-        for (int64_t line = 0; line < bytes; line += kCacheLine)
-          __builtin_prefetch(ahead + line, 0, 2);
-      } else if (reading.hint == 1) {
-#pragma GCC unroll 9
-        for (int64_t line = 0; line < bytes; line += kCacheLine)
-          __builtin_prefetch(ahead + line, 0, 1);
-      } else if (reading.hint == 3) {
-#pragma GCC unroll 9
-        for (int64_t line = 0; line < bytes; line += kCacheLine)
-          __builtin_prefetch(ahead + line, 0, 3);
-      }
-      if (reading.near > 0) {
-#pragma GCC unroll 9
-        for (int64_t line = 0; line < bytes; line += kCacheLine)
-          __builtin_prefetch(pass.now[s + r] + block * bytes + reading.near + line, 0, 3);
-      }
+      fetch_block(source, batch.ahead[s + r], block);
       source.decode(s + r, block, groups, weights[r]);
     }
-    for (int m = 0; m < count; ++m) {
-      const LaneBlock* x = reinterpret_cast<const LaneBlock*>(inputs[m]) + block;
-      asm("" : "+r"(x));  // an index register would cost each load a further step
+    // One counter, which runs up to zero, addresses both arrays: the loop is short enough for two
+    // more instructions to show.
+    const auto* inputs = reinterpret_cast<const std::byte*>(batch.inputs + count);
+    auto* totals = reinterpret_cast<std::byte*>(batch.totals[s] + count);
+    int64_t at = -count * 8;
+    do {
+      const LaneBlock* x = *reinterpret_cast<const LaneBlock* const*>(inputs + at);
+      auto* total = reinterpret_cast<Floats*>(totals + at * (kLanes / 2));
       Floats sums[kRowsAtOnce];
 #pragma GCC unroll 2
       for (int r = 0; r < kRowsAtOnce; ++r) {
-        sums[r] = weights[r].add_products(*x, totals[m * kRowsAtOnce + r]);
+        sums[r] = weights[r].add_products(*x, total[r * Batch::kMostInputs]);
       }
 #pragma GCC unroll 2
-      for (int r = 0; r < kRowsAtOnce; ++r) totals[m * kRowsAtOnce + r] = sums[r];
-    }
+      for (int r = 0; r < kRowsAtOnce; ++r) total[r * Batch::kMostInputs] = sums[r];
+      asm("" : "+r"(at));
+      at += 8;
+    } while (at != 0);
   }
+  for (int m = 0; m < count; ++m) ++batch.inputs[m];
 }
 
-// The row that a stream reaches after `turn` others, in `w` or else in `next`.
-inline const std::byte* row_ahead(const quant::Matrix& w, const quant::Matrix* next, int streams,
-                                  int s, int64_t spacing, int64_t turn) {
-  if (turn < spacing || !next) {
-    return w.row(std::min(s * spacing + std::min(turn, spacing - 1), w.rows - 1));
-  }
-  return next->row(std::min(s * ceil_div(next->rows, streams) + turn - spacing, next->rows - 1));
-}
-
-template <bool kOneInput, class Source>
+template <class Source>
 void multiply_batch(const quant::Matrix& w, const Product& product) {
   Source source(w, product);
-  Pass pass;
-  pass.inputs = product.inputs;
-  const int count = pass.count = product.count;
-  const int streams = pass.streams = count > kStreamInputs ? reading.many_streams : reading.streams;
-  std::fill_n(pass.totals, streams * count, Floats{});
-  const int64_t spacing = ceil_div(w.rows, streams);
-  const int64_t lead = 1 + reading.far / w.format->row_bytes(w.cols);
+  const Turns<kBatchRows, false> turns(w, product.next);
   const int64_t blocks = w.cols / kBlockCols;
   const auto rest = static_cast<int>(w.cols % kBlockCols / kGroup);
+  Batch batch;
+  batch.count = product.count;
+  for (Floats* totals : batch.totals) std::fill_n(totals, batch.count, Floats{});
 
-  for (int64_t turn = 0; turn < spacing; ++turn) {
-    int64_t rows[kMostStreams];
-    for (int s = 0; s < streams; ++s) {
-      rows[s] = std::min(s * spacing + turn, w.rows - 1);
-      source.open(s, rows[s]);
-      pass.now[s] = w.row(rows[s]);
-      pass.ahead[s] = row_ahead(w, product.next, streams, s, spacing, turn + lead);
+  for (int64_t turn = 0; turn < turns.count; ++turn) {
+    for (int s = 0; s < kBatchRows; ++s) {
+      source.open(s, turns.row_of(w, turn, s));
+      batch.ahead[s] = turns.ahead(turn, s);
     }
-    for (int64_t block = 0; block < blocks; ++block) {
-      add_block<kOneInput>(source, pass, block, kLanes);
+    for (int m = 0; m < batch.count; ++m) {
+      batch.inputs[m] = reinterpret_cast<const LaneBlock*>(product.inputs[m]);
     }
-    if (rest > 0) add_block<kOneInput>(source, pass, blocks, rest);
+    for (int64_t block = 0; block < blocks; ++block) add_block(source, batch, block, kLanes);
+    if (rest > 0) add_block(source, batch, blocks, rest);
 
-    for (int s = 0; s < streams; s += 4) {
-      for (int m = 0; m < count; ++m) {
-        Floats four[4];
-#pragma GCC unroll 4
-        for (int r = 0; r < 4; ++r) {
-          const int at = (s + r - r % kRowsAtOnce) * count + m * kRowsAtOnce + r % kRowsAtOnce;
-          four[r] = pass.totals[at];
-          pass.totals[at] = Floats{};
-        }
-        const FloatQuad sums = lane_sums(four[0], four[1], four[2], four[3]);
-#pragma GCC unroll 4
-        for (int r = 0; r < 4; ++r) product.sums[m * product.stride + rows[s + r]] = sums[r];
+    float* sums = product.sums + turn * kBatchRows;
+    for (int m = 0; m < batch.count; ++m, sums += product.stride) {
+      const auto take = [&](int s) __attribute__((always_inline)) {
+        const Floats total = batch.totals[s][m];
+        batch.totals[s][m] = Floats{};
+        return total;
+      };
+#pragma GCC unroll 2
+      for (int s = 0; s < kBatchRows; s += 4) {
+        store(sums + s, lane_sums(take(s), take(s + 1), take(s + 2), take(s + 3)));
       }
     }
   }
 }
 
-// Inputs go in batches, so that a block of each, and their sums, stay in the first-level cache.
 template <class Source>
 void multiply(const quant::Matrix& w, const Product& product) {
-  if (product.count == 1) return multiply_batch<true, Source>(w, product);
   int first = 0;
-  for (int64_t left = ceil_div(product.count, reading.batch); left > 0; --left) {
+  for (int64_t left = ceil_div(product.count, Batch::kMostInputs); left > 0; --left) {
     Product batch = product;
     batch.inputs += first;
     batch.sums += first * product.stride;
     batch.count = static_cast<int>(ceil_div(product.count - first, left));
     if (left > 1) batch.next = &w;
-    multiply_batch<false, Source>(w, batch);
+    multiply_batch<Source>(w, batch);
     first += batch.count;
   }
+}
+
+template <class W>
+void multiply_stored(const quant::Matrix& w, const Product& product) {
+  if (product.count == 1) return multiply_one<StoredWeights<W>>(w, product);
+  multiply<StoredWeights<W>>(w, product);
 }
 
 template <int kScaleCols>
@@ -302,7 +356,7 @@ inline std::optional<MatrixKernels> kernels_for(const quant::Format& format,
                                                 const CodeFormat* codes) {
   if (codes) return codes->scale_cols == 16 ? code_kernels<16>(*codes) : code_kernels<32>(*codes);
   return for_stored(format, []<class W>() {
-    return MatrixKernels{.input = W::kInput, .stream = multiply<StoredWeights<W>>};
+    return MatrixKernels{.input = W::kInput, .stream = multiply_stored<W>};
   });
 }
 

@@ -14,6 +14,7 @@ using IntQuad = int32_t __attribute__((vector_size(16)));
 using FloatQuad = float __attribute__((vector_size(16)));
 using WordQuad = uint16_t __attribute__((vector_size(16)));
 using ByteQuad = uint8_t __attribute__((vector_size(16)));
+using IntOctet = int32_t __attribute__((vector_size(32)));
 
 constexpr int kGroup = Int8Block::kGroup;
 constexpr int kSteps = kGroup / 4;

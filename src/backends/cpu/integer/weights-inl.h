@@ -27,23 +27,31 @@ struct Int4 {
   }
 };
 
+// Of kCount lanes, those that are kLane modulo kEvery come from the second vector.
+template <int kCount, int kEvery, int kLane>
+constexpr int blended(int i) {
+  return i % kEvery == kLane ? kCount + i : i;
+}
+
 // Blocks are two bytes longer than a multiple of 16, so a load from 2g bytes before block g has its
-// scale in word g. Blends gather eight of them.
-template <int kStep>
+// scale in word g, and blends gather eight.
+template <int kStep, int kLast = 7>
 SYNOD_INLINE WordQuad eight_scales(const std::byte* first) {
   static_assert(kStep % 16 == 2);
-  IntQuad parities[2];
-#pragma GCC unroll 2
-  for (int odd = 0; odd < 2; ++odd) {
-    IntQuad in[4];
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) in[i] = load<IntQuad>(first + (2 * i + odd) * (kStep - 2));
-    parities[odd] =
-        __builtin_shufflevector(__builtin_shufflevector(in[0], in[1], 0, 5, 2, 3),
-                                __builtin_shufflevector(in[2], in[3], 0, 1, 2, 7), 0, 1, 6, 7);
+  if constexpr (kStep == 18) {
+    // Or two at a time: dword i of the i-th 32 bytes has scale 2i in its low word, and dword i + 4
+    // the next in its high.
+    auto all = shuffle<blended<8, 4, 1>>(load<IntOctet>(first), load<IntOctet>(first + 32));
+    all = shuffle<blended<8, 4, 2>>(all, load<IntOctet>(first + 64));
+    all = shuffle<blended<8, 4, 3>>(all, load<IntOctet>(first + 96));
+    return shuffle<blended<8, 2, 1>>(as<WordQuad>(__builtin_shufflevector(all, all, 0, 1, 2, 3)),
+                                     as<WordQuad>(__builtin_shufflevector(all, all, 4, 5, 6, 7)));
+  } else if constexpr (kLast == 0) {
+    return load<WordQuad>(first);
+  } else {
+    return shuffle<blended<8, 8, kLast>>(eight_scales<kStep, kLast - 1>(first),
+                                         load<WordQuad>(first + kLast * (kStep - 2)));
   }
-  return __builtin_shufflevector(as<WordQuad>(parities[0]), as<WordQuad>(parities[1]), 0, 9, 2, 11,
-                                 4, 13, 6, 15);
 }
 
 // The scales of a block's first `groups` groups, and then finite numbers if those are.
