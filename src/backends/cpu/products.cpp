@@ -6,6 +6,26 @@
 #include "ops/host_backend.h"
 
 namespace synod::cpu {
+namespace {
+
+// The output's columns that a task takes at least. With few inputs that is one cache line, so that
+// the threads finish within microseconds of one another.
+int64_t output_step(int64_t inputs) {
+  return inputs <= kStreamInputs ? kPanelRows : Sums::kRowStep;
+}
+
+// The same for the down projections, where every task reads all the experts' inputs. If short tasks
+// would read more of those than of the weights, each thread gets an equal part.
+int64_t down_step(int64_t cols, int64_t mean_inputs, int64_t most_inputs, int64_t threads) {
+  constexpr int64_t kColsPerInput = 32;
+  if (mean_inputs <= kStreamInputs || cols / threads >= kColsPerInput * mean_inputs) {
+    return output_step(most_inputs);
+  }
+  const int64_t tasks = round_up(ceil_div(cols, Sums::most_rows(most_inputs)), threads);
+  return round_up(ceil_div(cols, tasks), Sums::kRowStep);
+}
+
+}  // namespace
 
 Products::Products(ThreadPool& pool, const InstructionSet& isa)
     : pool_(pool),
@@ -29,7 +49,7 @@ void Products::add_groups(int matrix, int first, int count, int64_t rows) {
 
 // Each task takes a share of the work that is left: long ones stream well, and the short last ones
 // let the threads finish together.
-void Products::plan_tasks(std::span<const Group> groups) {
+void Products::plan_tasks(std::span<const Group> groups, int64_t step) {
   // Reading a weight takes about as long as multiplying it by this many inputs.
   constexpr int64_t kReadCost = 4;
   int64_t left = 0;
@@ -39,7 +59,7 @@ void Products::plan_tasks(std::span<const Group> groups) {
     const Group& group = groups[index];
     const int64_t row_cost = group.count + kReadCost;
     for (int64_t first = 0; first < group.rows; first += tasks_.back().rows) {
-      const int64_t share = round_up(ceil_div(left, row_cost * 2 * pool_.size()), Sums::kRowStep);
+      const int64_t share = round_up(ceil_div(left, row_cost * 2 * pool_.size()), step);
       const int64_t rows = std::min({share, Sums::most_rows(group.count), group.rows - first});
       tasks_.push_back({index, first, rows});
       left -= rows * row_cost;
@@ -63,7 +83,7 @@ void Products::run(const op::Linear& op) {
   for (const Group& group : groups_) inputs_.prepare_for(matrices[group.matrix], group.count);
   set_inputs(op.x);
   count_up_to(op.x.rows);
-  plan_tasks(groups_);
+  plan_tasks(groups_, output_step(op.x.rows));
 
   pool_.run(std::ssize(tasks_), [&](int64_t index, int thread) {
     const Task& task = tasks_[index];
@@ -164,7 +184,7 @@ void Products::run_gated(Tensor out, Tensor x, const GatedWeights& weights) {
   set_inputs(x);
   count_up_to(std::ssize(members_));
 
-  plan_tasks(groups_);
+  plan_tasks(groups_, Sums::kRowStep);
   pool_.run(std::ssize(tasks_), [&](int64_t index, int thread) {
     const Task& task = tasks_[index];
     const Group& group = groups_[task.group];
@@ -180,7 +200,8 @@ void Products::run_gated(Tensor out, Tensor x, const GatedWeights& weights) {
   });
 
   inner_.seal();
-  plan_tasks({&all_downs, 1});
+  const int64_t mean_inputs = std::ssize(members_) / std::max<int64_t>(std::ssize(groups_), 1);
+  plan_tasks({&all_downs, 1}, down_step(out.cols, mean_inputs, all_downs.count, pool_.size()));
   pool_.run(std::ssize(tasks_), [&](int64_t index, int thread) {
     const Task& task = tasks_[index];
     Sums& sums = scratch_[thread].first;

@@ -53,7 +53,7 @@ class Products {
 
   void add_groups(int matrix, int first, int count, int64_t rows);
   void count_up_to(int64_t count);
-  void plan_tasks(std::span<const Group> groups);
+  void plan_tasks(std::span<const Group> groups, int64_t step);
   void set_inputs(Tensor x);
   void run_gated(Tensor out, Tensor x, const GatedWeights& weights);
 

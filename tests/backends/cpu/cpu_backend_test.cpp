@@ -241,6 +241,26 @@ TEST(CpuExperts, MixFormatsAndTakeMoreRowsThanOneTaskHolds) {
                         kGatedInt8Error);
 }
 
+TEST(CpuExperts, PassOverThoseThatRunElsewhere) {
+  testing::RandomWeights random;
+  const Mixture mixture(random, 2, quant::kF16, quant::kF16, quant::kF16);
+  const std::vector<float> weights = {0.5F, 0.25F, 1, 2};
+  for (const std::vector<int32_t>& experts : {std::vector{-1, 3, -1, -1}, {-1, -1, -1, -1}}) {
+    expect_like_reference(
+        [&](Backend& backend, Ops& ops) {
+          const Tensor out = ops.input(mixture.x, Mixture::kHidden);
+          const Indices chosen = {ops.input(experts).address, 2, 2, 2};
+          backend.enqueue(op::Experts{
+              out,
+              ops.input(mixture.x, Mixture::kHidden),
+              {chosen, ops.input(weights, 2)},
+              {backend.load(mixture.gate), backend.load(mixture.up), backend.load(mixture.down)}});
+          return out;
+        },
+        kFloatError);
+  }
+}
+
 TEST(CpuExperts, GiveTheSameBitsOnAnyNumberOfThreads) {
   testing::RandomWeights random;
   const Mixture mixture(random, 23, quant::kInt4, quant::kFp8, quant::kQ8_0);

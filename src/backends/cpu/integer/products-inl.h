@@ -263,6 +263,7 @@ SYNOD_INLINE void add_block(Source& source, Batch& batch, int64_t block, int gro
     // more instructions to show.
     const auto* inputs = reinterpret_cast<const std::byte*>(batch.inputs + count);
     auto* totals = reinterpret_cast<std::byte*>(batch.totals[s] + count);
+    asm("" : "+r"(inputs), "+r"(totals));
     int64_t at = -count * 8;
     do {
       const LaneBlock* x = *reinterpret_cast<const LaneBlock* const*>(inputs + at);
