@@ -50,6 +50,7 @@ def no_settings_of_this_machine(tmp_path_factory):
             if name.startswith(("SYNOD_", "LLAMA_")) and name != "SYNOD_BIN":
                 patch.delenv(name)
         patch.setenv("XDG_CONFIG_HOME", str(tmp_path_factory.mktemp("settings")))
+        patch.setenv("SYNOD_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("SYNOD_SYSTEM_CONFIG", os.devnull)
         yield
 

@@ -58,7 +58,9 @@ class Server:
     def __init__(self, synod, *args, env=None, cwd=None, ready=True):
         self._folder = tempfile.TemporaryDirectory()
         self._log = Path(self._folder.name) / "log"
-        changed = {**os.environ, **(env or {})}
+        own_cache = {"SYNOD_CACHE_DIR": Path(self._folder.name) / "cache"}
+        changed = {**os.environ, **own_cache, **(env or {})}
+        self._status = 0
         with self._log.open("wb") as log:
             self.process = subprocess.Popen(
                 [synod.path, "serve", *map(str, args), "--port", "0"],
@@ -83,7 +85,7 @@ class Server:
     def __exit__(self, failure, *_):
         try:
             status = self.stop()
-            assert failure or status == 0, self.log
+            assert failure or status == self._status, self.log
         finally:
             print(self.log[-4000:])  # pytest shows it for a test that fails
             self._folder.cleanup()
@@ -110,6 +112,9 @@ class Server:
             self.process.kill()
             self.process.wait()
             raise
+
+    def kill(self):
+        self._status = self.stop(signal.SIGKILL)
 
     def connect(self):
         """A bare socket."""

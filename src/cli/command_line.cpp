@@ -72,11 +72,14 @@ const Command* take_command(Arguments& arguments) {
     if (asks_for_help(arguments.front())) return nullptr;
     name += arguments.front();
     arguments = arguments.subspan(1);
+    const Command* named = nullptr;
     bool begins_a_name = false;
     for (const Command& command : command_table()) {
-      if (command.name == name) return &command;
+      if (command.name == name) named = &command;
       begins_a_name |= command.name.starts_with(name + ' ');
     }
+    const bool word_follows = !arguments.empty() && !arguments.front().starts_with('-');
+    if (named != nullptr && !(begins_a_name && word_follows)) return named;
     if (!begins_a_name) throw UsageError("Unknown command '{}'.", name);
     name += ' ';
   }

@@ -2,15 +2,16 @@
 
 #include <algorithm>
 
+#include "cli/cache.h"
 #include "cli/help.h"
 #include "cli/output.h"
 
 namespace synod {
 namespace {
 
-const std::vector<Group> kServeGroups = {Group::server,   Group::served_model, Group::chat_template,
-                                         Group::sampling, Group::picture_size, Group::engine,
-                                         Group::common};
+const std::vector<Group> kServeGroups = {
+    Group::server,   Group::served_model, Group::cache,  Group::chat_template,
+    Group::sampling, Group::picture_size, Group::engine, Group::common};
 
 const std::vector<Command> kCommands = {
     {"run",
@@ -39,6 +40,24 @@ const std::vector<Command> kCommands = {
     {"config", "Print each setting and where it came from",
      "Shows what 'synod serve' would run with, given the same arguments. Keys are hidden.",
      kServeGroups, config_command},
+    {"cache",
+     "Show what the disk cache holds",
+     "Lists the prompts that servers have stored, by model: see docs/cache.md. It reads the same "
+     "settings as 'synod serve'.",
+     {Group::json, Group::cache},
+     cache_command},
+    {"cache list",
+     "The same as 'synod cache'",
+     "It changes nothing.",
+     {Group::json, Group::cache},
+     cache_command},
+    {"cache prune",
+     "Shrink the disk cache",
+     "Removes what is worth least until the folder is within --cache-disk, so 0 removes "
+     "everything. "
+     "Servers may be running.",
+     {Group::json, Group::cache},
+     cache_prune_command},
     {"pull",
      "Download a model, or update it",
      "Fetches the files that the model needs into the Hugging Face cache, and prints their path. "

@@ -28,6 +28,7 @@ struct SharedGroup {
 constexpr std::array kSharedGroups = {
     SharedGroup{Group::server, "Server", "server"},
     SharedGroup{Group::served_model, "Model", "model"},
+    SharedGroup{Group::cache, "Cache", "cache"},
     SharedGroup{Group::chat_template, "Template", "template"},
     SharedGroup{Group::sampling, "Sampling", "sampling"},
     SharedGroup{Group::engine, "Engine", "engine"},

@@ -148,6 +148,25 @@ void set_image_tokens(Options& options, Text text) {
   options.media.clip_tokens = std::max<int64_t>(0, parse_integer(text, -1));
 }
 
+// A bare number is in MiB and -1 is no limit, as in llama-server.
+uint64_t parse_cache_size(Text text) {
+  if (text == "-1") return UINT64_MAX;
+  const bool bare = !text.empty() && text.find_first_not_of("0123456789") == text.npos;
+  return bare ? static_cast<uint64_t>(parse_integer(text, 0)) << 20 : parse_size(text);
+}
+
+template <auto Member>
+void set_cache_size(Options& options, Text text) {
+  options.scheduler.cache.*Member =
+      text == "auto" ? std::nullopt : std::optional(parse_cache_size(text));
+}
+
+template <auto Member>
+void set_cache_folder(Options& options, Text text) {
+  if (text.empty()) throw UsageError("a folder");
+  options.scheduler.cache.*Member = text;
+}
+
 // For an option that says where other settings are.
 void read_by_configure(Options& /*options*/, Text /*text*/) {}
 
@@ -460,6 +479,22 @@ const std::vector<Option> kOptions = {
      "auto (the default) and deepseek send reasoning in a field of its own. none and "
      "deepseek-legacy leave it in the text, between its tags, and nowhere else.",
      set_reasoning_format, {.variable = "LLAMA_ARG_THINK", .usual = "auto"}},
+    {Group::served_model, {"-cram", "--cache-ram"}, "SIZE",
+     "Memory for prompts that the context has no room for. A bare number is in MiB, and -1 is no "
+     "limit. Default: half of what the model leaves, up to 8G.",
+     set_cache_size<&CacheOptions::ram>, {.variable = "LLAMA_ARG_CACHE_RAM", .usual = "auto"}},
+    {Group::served_model, {"--slot-save-path"}, "FOLDER",
+     "Where /slots saves and restores conversations.",
+     set_cache_folder<&CacheOptions::slot_folder>, {.usual = "none"}},
+
+    {Group::cache, {"--cache-dir"}, "FOLDER",
+     "Where prompts are kept between runs. It holds conversations. Default: "
+     "~/.cache/synod/prompts, or the same in XDG_CACHE_HOME.",
+     set_cache_folder<&CacheOptions::folder>, {.usual = "auto"}},
+    {Group::cache, {"--cache-disk"}, "SIZE",
+     "The most that the folder holds; 0 turns the disk cache off. A bare number is in MiB, and -1 "
+     "is no limit. Default: half of the free space, up to 64G.",
+     set_cache_size<&CacheOptions::disk>, {.usual = "auto"}},
 
     {Group::launch, {"--print"}, "",
      "Start nothing, and print the command for a shell. It shows the key.",

@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "cli/api_keys.h"
+#include "cli/cache.h"
 #include "cli/commands.h"
 #include "cli/model_source.h"
 #include "cli/template_variables.h"
@@ -32,13 +33,15 @@ ModelConfig model_config(const Options& options, const media::Sources& sources) 
   std::vector<std::string> names = options.aliases;
   if (!options.section.empty()) names.push_back(options.section);
   if (names.empty()) names.push_back(default_name(options.model));
+  SchedulerOptions scheduler = options.scheduler;
+  scheduler.cache.folder = cache_folder(options);
   return {
       .name = names.front(),
       .aliases = {names.begin() + 1, names.end()},
       .open = [options] { return open_model(options.model, options.engine_options()); },
       .find_mmproj = [options](const Checkpoint& model) { return mmproj_for(model, options); },
       .engine = options.engine_options(),
-      .scheduler = options.scheduler,
+      .scheduler = scheduler,
       .media = {options.media.clip_tokens, sources},
       .chat_template_file = options.chat_template_file.value_or(""),
       .template_variables = template_variables(options),

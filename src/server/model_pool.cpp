@@ -44,6 +44,7 @@ void add_totals(SchedulerStatus& sum, const SchedulerStatus& more) {
   sum.totals.decode_steps += more.totals.decode_steps;
   sum.totals.prompt_seconds += more.totals.prompt_seconds;
   sum.totals.decode_seconds += more.totals.decode_seconds;
+  sum.idle_tokens += more.idle_tokens;
   sum.steps += more.steps;
   sum.preemptions += more.preemptions;
 }

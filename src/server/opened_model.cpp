@@ -20,7 +20,9 @@ OpenedModel::OpenedModel(const ModelConfig& config)
       engine_options_(with_mmproj(config, *checkpoint_)),
       plan_(make_plan(*checkpoint_, engine_options_)),
       tokenizer_(load_tokenizer(*checkpoint_)),
-      constraints_(*tokenizer_, plan_.vocabulary) {
+      constraints_(*tokenizer_, plan_.vocabulary),
+      replay_(*tokenizer_, plan_.vocabulary,
+              config.scheduler.cache.uses_disk() ? config.scheduler.cache.folder : "") {
   if (plan_.vision) {
     pictures_.emplace(media::Sizing{*plan_.vision, config.media.clip_tokens, plan_.context},
                       config.media.sources);

@@ -8,6 +8,7 @@
 #include "chat/reply_constraint.h"
 #include "media/loader.h"
 #include "server/job.h"
+#include "server/replay.h"
 #include "server/server_options.h"
 
 namespace synod {
@@ -26,6 +27,7 @@ class OpenedModel {
   const Plan& plan() const { return plan_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
   const ConstraintCompiler& constraints() const { return constraints_; }
+  Replay& replay() const { return replay_; }
   // Null if it reads only text.
   const media::Loader* pictures() const { return pictures_ ? &*pictures_ : nullptr; }
 
@@ -50,6 +52,7 @@ class OpenedModel {
   Plan plan_;
   std::unique_ptr<Tokenizer> tokenizer_;
   ConstraintCompiler constraints_;
+  mutable Replay replay_;
   std::optional<media::Loader> pictures_;
   std::optional<ChatFormat> format_;
   std::string why_no_format_;

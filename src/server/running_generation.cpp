@@ -16,7 +16,8 @@ constexpr auto kLookForClientEvery = 100ms;
 }  // namespace
 
 RunningGeneration::RunningGeneration(ModelPool& pool, SharedModel model, ReplyRequest request,
-                                     ReplyReader reader, bool report_progress, Exchange& exchange)
+                                     ReplyReader reader, CacheUse cache_use, bool report_progress,
+                                     Exchange& exchange)
     : pool_(pool),
       model_(std::move(model)),
       exchange_(exchange),
@@ -24,6 +25,7 @@ RunningGeneration::RunningGeneration(ModelPool& pool, SharedModel model, ReplyRe
       sampling_(request.sampling),
       request_(std::move(request)),
       reader_(std::move(reader)),
+      cache_use_(std::move(cache_use)),
       turn_(std::in_place, pool, model_),
       report_{.prompt_tokens = std::ssize(prompt_)},
       report_progress_(report_progress) {
@@ -65,10 +67,10 @@ GenerationEvent RunningGeneration::next() {
 }
 
 void RunningGeneration::try_to_submit(std::chrono::milliseconds patience) {
-  Scheduler* scheduler = turn_->wait(patience);
-  if (scheduler == nullptr) return;
+  scheduler_ = turn_->wait(patience);
+  if (scheduler_ == nullptr) return;
   try {
-    reply_.emplace(scheduler->submit(std::move(request_)));
+    reply_.emplace(scheduler_->submit(std::move(request_), std::move(cache_use_.hints)));
   } catch (const Error& error) {
     throw ApiError::from(error);
   }
@@ -114,6 +116,7 @@ void RunningGeneration::finish(const ReplyUpdate& update) {
   report_.context_full = reason == StopReason::full_context;
   if (reason == StopReason::end_of_reply) ++report_.completion_tokens;  // the token that ended it
   reply_.reset();
+  if (cache_use_.on_reply) cache_use_.on_reply(prompt_, tokens_, *scheduler_);
   turn_.reset();
 }
 

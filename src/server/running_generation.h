@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "server/cache_use.h"
 #include "server/exchange.h"
 #include "server/generation.h"
 #include "server/model_pool.h"
@@ -14,7 +15,7 @@ class RunningGeneration : public Generation {
  public:
   // Throws an ApiError if the queue is full.
   RunningGeneration(ModelPool& pool, SharedModel model, ReplyRequest request, ReplyReader reader,
-                    bool report_progress, Exchange& exchange);
+                    CacheUse cache_use, bool report_progress, Exchange& exchange);
   ~RunningGeneration() override;
 
   GenerationEvent next() override;
@@ -36,8 +37,10 @@ class RunningGeneration : public Generation {
   SamplingSettings sampling_;
   ReplyRequest request_;  // until it is submitted
   ReplyReader reader_;
+  CacheUse cache_use_;
   std::optional<ModelPool::Turn> turn_;  // until the reply ends
-  std::optional<PendingReply> reply_;    // needs the turn
+  Scheduler* scheduler_ = nullptr;       // these two need the turn
+  std::optional<PendingReply> reply_;
 
   std::vector<Token> tokens_;
   GenerationReport report_;

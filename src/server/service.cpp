@@ -47,6 +47,19 @@ EncodedPrompt encode(const OpenedModel& model, const ChatWithClips& chat) {
   return prompt;
 }
 
+// With the tokens that earlier replies had.
+EncodedPrompt encode_replayed(const OpenedModel& model, const ApiJob& job,
+                              const ChatWithClips& chat) {
+  EncodedPrompt prompt = encode(model, chat);
+  if (job.cache_prompt) model.replay().restore(prompt.tokens, prompt.media, chat.make_parser);
+  return prompt;
+}
+
+ReplyRequest predicted_prompt(const OpenedModel& model, ChatJob job) {
+  EncodedPrompt prompt = encode(model, prepare(model, job));
+  return {.prompt = std::move(prompt.tokens), .media = std::move(prompt.media)};
+}
+
 bool is_plain(std::string_view name) {
   return !name.empty() && std::ranges::all_of(name, [](unsigned char byte) {
     return std::isalnum(byte) != 0 || byte == '_' || byte == '-';
@@ -150,6 +163,7 @@ std::unique_ptr<Generation> Service::start(ChatJob job, Exchange& exchange) {
   rules.chosen_tool = job.tool_choice.name;
   rules.parallel_calls = job.parallel_calls;
   rules.reasoning_budget = job.reasoning_budget ? job.reasoning_budget : config.reasoning_budget;
+  ChatJob as_sent = job;
   const ChatWithClips chat = prepare(*model, job);
   check_tool_names(chat, rules.tools);
   rules.syntax = &chat.syntax;
@@ -158,15 +172,17 @@ std::unique_ptr<Generation> Service::start(ChatJob job, Exchange& exchange) {
   rules.earlier_calls = chat.earlier_calls;
 
   ReplyRequest request =
-      make_request(*model, job, encode(*model, chat),
+      make_request(*model, job, encode_replayed(*model, job, chat),
                    model->sampling(chat.reasoning_open || chat.reasoning_may_open), rules);
   ReplyReader reader(model->tokenizer(), &chat,
                      {.stop = job.stop,
                       .logprobs = job.top_logprobs.has_value(),
                       .continues_text = job.continue_final_message,
                       .reasoning_as_text = config.reasoning_as_text});
+  CacheUse use =
+      chat_cache_use(model, request, exchange, std::move(as_sent), chat, predicted_prompt);
   return std::make_unique<RunningGeneration>(models_, model, std::move(request), std::move(reader),
-                                             job.return_progress, exchange);
+                                             std::move(use), job.return_progress, exchange);
 }
 
 std::unique_ptr<Generation> Service::start(RawJob job, Exchange& exchange) {
@@ -177,13 +193,14 @@ std::unique_ptr<Generation> Service::start(RawJob job, Exchange& exchange) {
                      {.stop = std::move(job.stop),
                       .logprobs = job.top_logprobs.has_value(),
                       .continues_text = true});
+  CacheUse use = raw_cache_use(model, request, exchange);
   return std::make_unique<RunningGeneration>(models_, model, std::move(request), std::move(reader),
-                                             job.return_progress, exchange);
+                                             std::move(use), job.return_progress, exchange);
 }
 
 int64_t Service::count_tokens(ChatJob job) {
   const SharedModel model = models_.open(job.model);
-  return std::ssize(encode(*model, prepare(*model, job)).tokens);
+  return std::ssize(encode_replayed(*model, job, prepare(*model, job)).tokens);
 }
 
 std::string Service::render(ChatJob job) {

@@ -8,6 +8,7 @@
 #include "server/llama_routes.h"
 #include "server/model_pool.h"
 #include "server/service.h"
+#include "server/slot_action.h"
 
 namespace synod {
 namespace {
@@ -142,12 +143,6 @@ void slots(Exchange& exchange, Service& service) {
   exchange.respond_json(result);
 }
 
-void slot_action(Exchange&, Service&) {
-  throw ApiError(Kind::not_implemented,
-                 "Slots cannot be saved, restored or erased. Prompts are cached in memory by their "
-                 "prefix, whichever slot read them.");
-}
-
 void metrics(Exchange& exchange, Service& service) {
   const PoolStatus status = service.models().status();
   const SchedulerStatus& scheduler = status.scheduler;
@@ -173,6 +168,8 @@ void metrics(Exchange& exchange, Service& service) {
   add("llamacpp:kv_cache_usage_ratio", "The share of the attention cache in use.",
       ratio(scheduler.cache_tokens, static_cast<double>(context_of(current_model(status)))));
   add("synod:cached_tokens_total", "Prompt tokens found in the cache.", totals.cached_tokens);
+  add("synod:idle_tokens_total", "Tokens read ahead of a request.", scheduler.idle_tokens);
+  add("synod:reading_ahead", "1 while there are more to read.", scheduler.reading_ahead ? 1 : 0);
   add("synod:preemptions_total", "Replies set aside for lack of cache.", scheduler.preemptions);
   add("synod:model_loads_total", "Times that a model was loaded.", status.loads);
   const ExpertTraffic experts = expert_traffic();

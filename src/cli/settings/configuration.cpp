@@ -228,7 +228,7 @@ class Configuration {
 }  // namespace
 
 Options configure(const Command& command, const SettingList& flags) {
-  if (command.takes_model() || command.has(Group::launch)) {
+  if (command.takes_model() || command.has(Group::launch) || command.has(Group::cache)) {
     return Configuration(command, flags).options();
   }
   Options options;

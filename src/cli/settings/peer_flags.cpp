@@ -82,9 +82,8 @@ constexpr Family kFamilies[] = {
      "-ictk --indexer-cache-type-k N,"
      "-ctk-first --cache-type-k-first N, -ctk-last --cache-type-k-last N,"
      "-ctv-first --cache-type-v-first N, -ctv-last --cache-type-v-last N"},
-    {Verdict::lacking, "a cache beyond the context",
-     "-cram --cache-ram N =0, --slot-save-path N, --prompt-cache N, --prompt-cache-all,"
-     "--prompt-cache-ro"},
+    {Verdict::lacking, "prompt cache files",
+     "--prompt-cache N, --prompt-cache-all, --prompt-cache-ro"},
     {Verdict::lacking, "drafts",
      "--spec-draft-model -md --model-draft N, --spec-type N =none, --spec-default,"
      "--spec-draft-hf -hfd -hfrd --hf-repo-draft N $SPEC_DRAFT_HF_REPO,"
