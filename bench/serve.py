@@ -80,7 +80,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     options, flags = parser.parse_known_args()
 
-    with running_server([options.synod, "serve", options.model, *flags]) as port:
+    command = [options.synod, "serve", options.model, "--cache-disk", "0", *flags]
+    with running_server(command) as port:
         vocabulary = call(port, "/v1/models")["data"][0]["meta"]["n_vocab"]
         ids = random.Random(1)
         prompts = [

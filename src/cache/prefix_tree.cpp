@@ -67,6 +67,7 @@ PrefixTree::~PrefixTree() {
   // Children first, and with no recursion: a branch may be thousands of pages long.
   for (Node* node = root_.get(); node != root_.get() || !node->children.empty();) {
     if (node->children.empty()) {
+      node->pins = 0;  // a failure of the device may have left some
       remove(*std::exchange(node, node->parent));
     } else {
       node = node->children.begin()->second.get();

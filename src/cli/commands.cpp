@@ -54,8 +54,7 @@ const std::vector<Command> kCommands = {
     {"cache prune",
      "Shrink the disk cache",
      "Removes what is worth least until the folder is within --cache-disk, so 0 removes "
-     "everything. "
-     "Servers may be running.",
+     "everything. Servers may be running.",
      {Group::json, Group::cache},
      cache_prune_command},
     {"pull",
