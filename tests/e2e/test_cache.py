@@ -254,7 +254,7 @@ def test_a_picture_is_cached_by_its_content(serve, tmp_path):
     second = serve(*options, "--cache-dir", tmp_path / "cache")
     assert ask(second, picture, "BMP") == (1, expected)
     read, changed = ask(second, other)
-    before = f"<|im_start|>user\n{words}\n<|media_begin|>image<|media_content|>"
+    before = f"<|im_start|>user\n{words}<|media_begin|>image<|media_content|>"
     assert whole - read == len(second.post("/tokenize", {"content": before}).json()["tokens"]) < 64
     assert changed != expected
 
