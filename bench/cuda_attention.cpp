@@ -7,8 +7,8 @@
 #include <numeric>
 #include <random>
 
-#include "backends/cuda/attention/flash.h"
 #include "backends/cuda/cuda_backend.h"
+#include "ops/cache_format.h"
 #include "ops/ops.h"
 #include "quant/random_matrix.h"
 
@@ -23,9 +23,6 @@ struct Model {
   KvShape shape;
   int64_t heads;
 };
-
-using Tuning = cuda::AttentionTuning;
-using Sweep = std::vector<std::pair<std::string, Tuning>>;
 
 class Bench {
  public:
@@ -59,7 +56,7 @@ class Bench {
     for (const KvPages& cache : caches_) attend(cache, rows, 8);
   }
 
-  void measure(int rows, int depth, const Sweep& sweep = {}) {
+  void measure(int rows, int depth) {
     ops_.begin_step();
     const Stretch stretch = {rows, depth};
     const RowMap map = place({&stretch, 1});
@@ -69,18 +66,13 @@ class Bench {
     };
     const double time = seconds(step) / layers;
     // As few as either form of latent attention needs for the scores and the results.
-    const int each = !model_.shape.latent ? 256 : rows < 256 ? 1088 : 320;
+    const int each = !model_.shape.latent ? 256 : rows < 192 ? 1088 : 320;
     const double products = 1.0 * each * model_.heads * rows * (depth + rows / 2.0);
-    fmt::print("  {:5} rows at {:5} {:9.1f} us {:4.0f}% of memory {:4.0f}% of arithmetic", rows, depth,
-               time * 1e6,
-               100.0 * cache_token_bytes(model_.shape) * (depth + rows) / time / limits_.bytes_per_second,
-               100 * products / time / limits_.f32_multiply_adds_per_second);
-    for (const auto& [name, tuning] : sweep) {
-      cuda::attention_tuning = tuning;
-      fmt::print(" {}={:.1f}", name, seconds(step) / layers * 1e6);
-    }
-    cuda::attention_tuning = {};
-    fmt::print("\n");
+    fmt::print(
+        "  {:5} rows at {:5} {:9.1f} us {:4.0f}% of memory {:4.0f}% of arithmetic\n", rows, depth,
+        time * 1e6,
+        100.0 * cache_token_bytes(model_.shape) * (depth + rows) / time / limits_.bytes_per_second,
+        100 * products / time / limits_.f32_multiply_adds_per_second);
     std::fflush(stdout);
   }
 
@@ -90,9 +82,13 @@ class Bench {
     std::vector<int32_t> runs(size_t{2} * rows);
     for (int r = 0; r < rows; ++r) runs[2 * r + 1] = rows;
     const Tensor x = {inputs_, rows, 3 * kCols, 3 * kCols};
-    const op::PackedAttention op = {{out_, rows, kCols, kCols},       x.col_range(0, kCols),
-                                    x.col_range(kCols, kCols),        x.col_range(2 * kCols, kCols),
-                                    {ops_.input(runs).address, rows, 2, 2}, 72, 0.12F};
+    const op::PackedAttention op = {{out_, rows, kCols, kCols},
+                                    x.col_range(0, kCols),
+                                    x.col_range(kCols, kCols),
+                                    x.col_range(2 * kCols, kCols),
+                                    {ops_.input(runs).address, rows, 2, 2},
+                                    72,
+                                    0.12F};
     const double time = seconds([&] { card_->enqueue(op); });
     fmt::print("vision tower, {} patches {:9.1f} us {:4.0f}% of arithmetic\n", rows, time * 1e6,
                200.0 * kCols * rows * rows / time / limits_.f32_multiply_adds_per_second);
@@ -101,7 +97,8 @@ class Bench {
  private:
   Weight per_head(int64_t rows, int64_t cols, int64_t count) {
     std::vector<std::byte> memory(quant::random_matrix_bytes(quant::kQ8_0, rows, cols));
-    return card_->load(std::vector(count, quant::random_matrix(quant::kQ8_0, rows, cols, 1, memory.data())));
+    return card_->load(
+        std::vector(count, quant::random_matrix(quant::kQ8_0, rows, cols, 1, memory.data())));
   }
 
   RowMap place(std::span<const Stretch> stretches) {
@@ -167,24 +164,19 @@ int main() try {
   using namespace synod;
   cuda::kKind.list();
   Bench bench;
-  const Sweep few = {{"b1", {.few_blocks = 1}}, {"b1s4", {.few_blocks = 1, .few_stages = 4}}, {"b3", {.few_blocks = 3}}, {"b4", {.few_blocks = 4}}, {"s2", {.few_stages = 2}}, {"s4", {.few_stages = 4}}, {"l2", {.few_least = 2}}, {"l4", {.few_least = 4}}};
-  const Sweep latent = {{"l2", {.latent_least = 2}}, {"l4", {.latent_least = 4}}, {"s2", {.latent_stages = 2}}, {"s4", {.latent_stages = 4}}};
-  const Sweep many = {{"s3", {.many_stages = 3}}, {"w1", {.many_waves = 1}}, {"w8", {.many_waves = 8}}, {"k64", {.variant = 1}}, {"8w", {.variant = 2}}, {"8ws3", {.many_stages = 3, .variant = 2}}};
-  const Sweep expand = {{"exp", {.expand_from = 17}}, {"abs", {.expand_from = 1 << 20}}};
-  for (Model model : {Model{"MiniMax-M2", {8, 128, 128}, 48}, Model{"Kimi-K2.5", {1, 576, 512, true}, 64}}) {
+  for (Model model :
+       {Model{"MiniMax-M2", {8, 128, 128}, 48}, Model{"Kimi-K2.5", {1, 576, 512, true}, 64}}) {
     for (const CacheType type : {CacheType::f16, CacheType::q8_0, CacheType::q4_0}) {
       model.shape.key_type = model.shape.value_type = type;
       bench.choose(model);
-      const bool l = model.shape.latent;
-      const bool plain = type == CacheType::f16;
-      for (const int depth : {100, 4096, 65536}) bench.measure(1, depth, l ? latent : few);
-      bench.measure(5, 65536, l ? latent : few);
-      bench.measure(4096, 0, l || !plain ? Sweep{} : many);
-      if (!plain) continue;
+      for (const int depth : {100, 4096, 65536}) bench.measure(1, depth);
+      bench.measure(5, 65536);
+      bench.measure(4096, 0);
+      if (type != CacheType::f16) continue;
       for (const int rows : {64, 128, 256, 512}) {
-        for (const int depth : {0, 65536}) bench.measure(rows, depth, l ? expand : many);
+        for (const int depth : {0, 65536}) bench.measure(rows, depth);
       }
-      bench.measure(32768, 0, l ? Sweep{} : many);
+      bench.measure(32768, 0);
     }
   }
   for (const int patches : {1024, 16384}) bench.tower(patches);

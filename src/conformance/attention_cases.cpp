@@ -239,14 +239,16 @@ void add_paged_cases(std::vector<Case>& cases) {
     add(name, "prompt", first, layer, {{30, 70}, {64, 1}, {0, 9}});
     if (!main) continue;
     add(name, "first", Extent::usual, layer, {{0, 1}}, 2);
-    add(name, "deep", Extent::usual, layer, {{2500, 2}});
+    add(name, "deep", Extent::usual, layer, {{1500, 2}});
+    add(name, "uneven", Extent::usual, layer, {{40, 1}, {6200, 1}});
     add(name, "16", Extent::usual, layer, {{120, 16}});
-    add(name, "17-deep", Extent::usual, layer, {{700, 17}});
+    add(name, "17-deep", Extent::usual, layer, {{1100, 17}});
     add(name, "users", Extent::usual, layer, std::vector<Sequence>(19, {3, 1}), 2);
-    add(name, "long-prompt", Extent::usual, layer, {{70, 280}, {5, 2}, {0, 40}});
+    add(name, "long-prompt", Extent::usual, layer, {{70, 200}, {5, 2}, {0, 20}});
   }
   const Layer minimax = {{8, 128, 128}, 48};
   const Layer kimi = {{1, 576, 512, true}, 64, 128, 128};
+  add("512-q4_0", "long-prompt", Extent::usual, with_cache(latent, q4_0, q4_0), {{10, 192}});
   add("kimi", "few", Extent::usual, kimi, {{150, 2}});
   add("minimax", "deep", Extent::large, minimax, {{65600, 1}});
   add("minimax", "prompt", Extent::large, minimax, {{100, 300}});

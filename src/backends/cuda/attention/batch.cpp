@@ -1,6 +1,7 @@
 #include "backends/cuda/attention/batch.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace synod::cuda {
 namespace {
@@ -9,25 +10,37 @@ namespace {
 constexpr int64_t kScratchSlack = 4096;
 // Fewer keys than this do not repay a long stretch's partial results.
 constexpr int kLeastKeys = 512;
+// Of blocks, for many rows: a last one that is not full then matters little.
+constexpr int kWaves = 4;
 
 int64_t blocks_across(const FlashShape& shape, const Attend& attend, int64_t rows) {
   return ceil_div(rows * attend.group, shape.queries());
 }
 
-// For few rows, this must not depend on positions: the launch is replayed as they grow.
-int64_t wanted_splits(const Queue& queue, const FlashShape& shape, const Attend& attend,
-                      const Batch& batch) {
-  int64_t blocks = 0;
+// A launch for few rows is replayed while its sequences grow, so it follows their lengths only in
+// steps of up to a quarter, and a lone sequence's not at all.
+int64_t rough_length(const Stretch& stretch) {
+  const auto length = static_cast<uint64_t>(std::max(stretch.position + stretch.rows, 2048));
+  return round_up(static_cast<int64_t>(length), static_cast<int64_t>(std::bit_floor(length) / 4));
+}
+
+// Gives every block about as many keys, with as many blocks as the card runs at once.
+Division divide(const Queue& queue, const FlashShape& shape, const Attend& attend,
+                const Batch& batch, int64_t most_splits) {
+  const bool few = batch.rows <= kFewRows;
+  const int64_t blocks = int64_t{queue.multiprocessors()} *
+                         (shape.kind == KeyKind::latent ? 1 : 2) * (few ? 1 : kWaves);
+  int64_t work = 0;
   for (const Stretch& stretch : batch.stretches) {
-    blocks += attend.heads * blocks_across(shape, attend, stretch.rows);
+    work += attend.heads * blocks_across(shape, attend, stretch.rows) * rough_length(stretch);
   }
-  if (shape.for_few()) {
-    const int each = shape.kind == KeyKind::latent ? 1 : attention_tuning.few_blocks;
-    return each * queue.multiprocessors() / blocks;
+  Division division;
+  for (const Stretch& stretch : batch.stretches) {
+    int64_t splits = blocks * rough_length(stretch) / work;
+    if (!few) splits = std::min<int64_t>(splits, stretch.position / kLeastKeys);
+    division.add(stretch.rows, static_cast<int32_t>(std::clamp<int64_t>(splits, 1, most_splits)));
   }
-  // Several waves of blocks, so that a last one that is not full matters little.
-  return std::min<int64_t>(2 * attention_tuning.many_waves * queue.multiprocessors() / blocks,
-                           batch.stretches[0].position / kLeastKeys);
+  return division;
 }
 
 size_t shared_bytes(const FlashShape& shape, const Attend& attend) {
@@ -77,22 +90,16 @@ bool in_pairs(const Plane& plane) {
   return (plane.address | plane.head_step | plane.stride) % 8 == 0 && plane.width % 2 == 0;
 }
 
-void attend_whole(Queue& queue, const FlashKernel& kernel, Attend attend,
-                  std::span<const Stretch> stretches) {
+void launch(Queue& queue, const FlashKernel& kernel, Attend attend) {
   const FlashShape& shape = kernel.shape;
-  int64_t across = 0;
-  for (const Stretch& stretch : stretches) {
-    attend.starts[attend.stretches + 1] = attend.starts[attend.stretches] + stretch.rows;
-    ++attend.stretches;
-    across = std::max(across, blocks_across(shape, attend, stretch.rows));
-  }
-  const bool latent = shape.kind == KeyKind::latent;
-  attend.stages = latent            ? attention_tuning.latent_stages
-                  : shape.for_few() ? attention_tuning.few_stages
-                                    : attention_tuning.many_stages;
-  attend.least_tiles = latent ? attention_tuning.latent_least : attention_tuning.few_least;
-  while (attend.stages > 2 && shared_bytes(shape, attend) > queue.shared_limit()) --attend.stages;
-  kernel.launch(queue, attend, {int64_t{attend.heads} * attend.splits, across, attend.stretches},
+  const Division& division = attend.division;
+  int rows = 0;
+  for (int i = 0; i < division.stretches; ++i) rows = std::max(rows, division.rows(i));
+  attend.stages = shape.for_few() ? 3 : 2;
+  if (shared_bytes(shape, attend) > queue.shared_limit()) attend.stages = 2;
+  kernel.launch(queue, attend,
+                {int64_t{attend.heads} * division.first_splits[division.stretches],
+                 blocks_across(shape, attend, rows)},
                 shared_bytes(shape, attend));
 }
 
@@ -101,16 +108,16 @@ void attend_split(Queue& queue, const FlashKernel& kernel, Attend attend, const 
   const int64_t heads = int64_t{attend.heads} * attend.group;
   const int64_t room =
       rows_that_fit(queue, batch.rows * partial_row_bytes(heads, attend.out.width));
-  attend.splits = static_cast<int32_t>(
-      std::clamp<int64_t>(wanted_splits(queue, kernel.shape, attend, batch), 1, room));
-  if (attend.splits == 1 && !rotate && !copy.address && in_pairs(attend.out)) {
-    return attend_whole(queue, kernel, attend, batch.stretches);
+  attend.division = divide(queue, kernel.shape, attend, batch, room);
+  const int splits = attend.division.most_splits;
+  if (splits == 1 && !rotate && !copy.address && in_pairs(attend.out)) {
+    return launch(queue, kernel, attend);
   }
   const Queue::Scope scope(queue);
-  const int64_t slots = batch.rows * heads * attend.splits;
+  const int64_t slots = batch.rows * heads * splits;
   attend.partials = reinterpret_cast<uint16_t*>(queue.scratch(2 * slots * attend.partial_width()));
   attend.logs = reinterpret_cast<float*>(queue.scratch(4 * slots));
-  attend_whole(queue, kernel, attend, batch.stretches);
+  launch(queue, kernel, attend);
   combine(queue, attend, batch.rows, rotate, copy);
 }
 

@@ -1,7 +1,6 @@
 // How a step's rows are dealt to launches of the attention kernel.
 #pragma once
 
-#include <span>
 #include <vector>
 
 #include "backends/cuda/attention/flash.h"
@@ -28,9 +27,8 @@ int64_t rows_that_fit(const Queue& queue, int64_t row_bytes);
 // Whether the kernel can read or write it in pairs of floats.
 bool in_pairs(const Plane& plane);
 
-// Runs the kernel once, with its results in attend.out and attend.logs.
-void attend_whole(Queue& queue, const FlashKernel& kernel, Attend attend,
-                  std::span<const Stretch> stretches);
+// Runs the kernel as attend.division says, and joins nothing.
+void launch(Queue& queue, const FlashKernel& kernel, Attend attend);
 
 // Splits the keys if that fills the card better. attend.out may lie anywhere, and `rotate` and
 // `copy` are as for `combine`.

@@ -19,7 +19,7 @@ struct Combine {
   Plane out;
   Plane copy;
   int32_t heads;
-  int32_t splits;
+  Division division;
   int32_t width;   // of a partial result
   int32_t blocks;  // of a head
   bool rotate;
@@ -30,7 +30,9 @@ struct Combine {
     const int head = piece / blocks;
     const int first = piece % blocks * kCacheBlock;
     if (head >= heads) return;
-    float x = first < width ? mean((int64_t{blockIdx.x} * heads + head) * splits, first, lane) : 0;
+    float x = first < width
+                  ? mean((int64_t{blockIdx.x} * heads + head) * division.most_splits, first, lane)
+                  : 0;
     if (rotate) x = rotate_block(x, lane);
     const int column = first + lane;
     if (out.address && column < out.width) StoredRow(out, head, 0, blockIdx.x).store(column, x);
@@ -41,6 +43,7 @@ struct Combine {
 
   // Of number `first + lane`.
   __device__ __forceinline__ float mean(int64_t slot, int first, int lane) const {
+    const int splits = division.splits(Division::find(division.first_rows, blockIdx.x));
     // The splits that had no keys come last, and wrote only their logs.
     float top = -INFINITY;
     int used = 0;
@@ -95,7 +98,7 @@ void combine(Queue& queue, const Attend& attend, int64_t rows, bool rotate, cons
   const int heads = attend.heads * attend.group;
   const auto blocks =
       static_cast<int>(ceil_div(std::max(attend.out.width, copy.width), kCacheBlock));
-  queue.launch(Combine{attend.partials, attend.logs, attend.out, copy, heads, attend.splits,
+  queue.launch(Combine{attend.partials, attend.logs, attend.out, copy, heads, attend.division,
                        attend.partial_width(), blocks, rotate},
                {rows, ceil_div(int64_t{heads} * blocks, Combine::kWarps)});
 }

@@ -24,9 +24,10 @@ struct QuerySet {
   __device__ __forceinline__ explicit QuerySet(const Attend& a)
       : attend(a),
         head(blockIdx.x % a.heads),
-        split(blockIdx.x / a.heads),
-        first_row(a.starts[blockIdx.z]),
-        count((a.starts[blockIdx.z + 1] - first_row) * a.group),
+        stretch(Division::find(a.division.first_splits, blockIdx.x / a.heads)),
+        split(blockIdx.x / a.heads - a.division.first_splits[stretch]),
+        first_row(a.division.first_rows[stretch]),
+        count(a.division.rows(stretch) * a.group),
         position(a.runs ? 0 : a.places.positions[first_row] - a.first_key) {}
 
   __device__ __forceinline__ int row(int query) const { return first_row + query / attend.group; }
@@ -49,12 +50,14 @@ struct QuerySet {
 
   // Among the logs and the partial results.
   __device__ __forceinline__ int64_t slot(int query) const {
-    return (int64_t{row(query)} * attend.heads * attend.group + query_head(query)) * attend.splits +
+    return (int64_t{row(query)} * attend.heads * attend.group + query_head(query)) *
+               attend.division.most_splits +
            split;
   }
 
   const Attend& attend;
   int head;
+  int stretch;
   int split;
   int first_row;
   int count;
@@ -342,7 +345,7 @@ class WarpAttention {
   float sum_[kLines] = {};  // of this lane's weights
 };
 
-// The grid is [cached heads · splits, tiles of queries, stretches].
+// The grid is [cached heads · all stretches' splits, tiles of queries].
 template <const FlashShape& kShape>
 struct Flash {
   static constexpr int kThreads = kShape.warps * kWarp;
@@ -387,7 +390,8 @@ struct Flash {
     const int first = set.keys(first_query).first / kKeys * kKeys;
     const int end = set.keys(first_query + kQueries - 1).end;
     const int tiles = (end - first + kKeys - 1) / kKeys;
-    const int share = kKeys * max((tiles + attend.splits - 1) / attend.splits, attend.least_tiles);
+    const int splits = attend.division.splits(set.stretch);
+    const int share = (tiles + splits - 1) / splits * kKeys;
     return {first + set.split * share, min(end, first + (set.split + 1) * share)};
   }
 

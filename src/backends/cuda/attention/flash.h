@@ -7,6 +7,33 @@ namespace synod::cuda {
 
 inline constexpr int kMostStretches = kFewRows;
 
+// How a launch's rows fall into stretches, and into how many splits each one's keys do.
+struct Division {
+  int32_t stretches = 0;
+  int32_t first_rows[kMostStretches + 1] = {};  // and the last one's end
+  int32_t first_splits[kMostStretches + 1] = {};
+  int32_t most_splits = 0;  // every query has room for so many partial results
+
+  constexpr void add(int32_t row_count, int32_t split_count) {
+    first_rows[stretches + 1] = first_rows[stretches] + row_count;
+    first_splits[stretches + 1] = first_splits[stretches] + split_count;
+    most_splits = split_count > most_splits ? split_count : most_splits;
+    ++stretches;
+  }
+
+  constexpr int rows(int stretch) const { return first_rows[stretch + 1] - first_rows[stretch]; }
+  constexpr int splits(int stretch) const {
+    return first_splits[stretch + 1] - first_splits[stretch];
+  }
+
+  // The stretch that a row or a split belongs to.
+  static constexpr int find(const int32_t* firsts, int index) {
+    int stretch = 0;
+    while (firsts[stretch + 1] <= index) ++stretch;
+    return stretch;
+  }
+};
+
 // A query is one head of one row, and a block takes some queries of one stretch that share a cached
 // head. Its keys may be split among several blocks, each of which then leaves a partial result.
 struct Attend {
@@ -22,16 +49,13 @@ struct Attend {
   int32_t runs_stride = 0;
   int32_t first_key = 0;  // the position that the planes' first row has
   int32_t key_count = INT32_MAX;
-  int32_t stretches = 0;
-  int32_t starts[kMostStretches + 1] = {};  // each stretch's first row, and the last one's end
+  Division division;
 
   int32_t heads = 0;  // of the keys
   int32_t group = 0;  // queries of a row for each of them
   float scale = 0;
 
-  int32_t splits = 1;
-  int32_t least_tiles = 1;  // in a split, so that a short context leaves the later ones empty
-  int32_t stages = 2;       // tiles in shared memory
+  int32_t stages = 0;  // tiles in shared memory
 
   // Either the results, as F32 at multiples of 8 bytes, or partial ones: for each query and split,
   // whole blocks of 32 F16 numbers, in each of which place 8t + 2i + e has number 8i + 2t + e.
@@ -57,7 +81,7 @@ struct FlashShape {
   int warps;
   int tiles;  // of 16 queries, in each warp
   KeyKind kind = KeyKind::plain;
-  int keys = 32;  // in a tile
+  int keys = kSlabRows;  // in a tile
 
   // Latent heads are too wide for one warp's registers, so two share the columns.
   constexpr int parts() const { return kind == KeyKind::latent ? 2 : 1; }
@@ -85,8 +109,6 @@ inline constexpr FlashShape kFewLatent = {576, 512, 8, 1, KeyKind::latent};
 inline constexpr FlashShape kMany80 = {80, 80, 4, 2};
 inline constexpr FlashShape kMany128 = {128, 128, 4, 2};
 inline constexpr FlashShape kManyExpanded = {192, 128, 4, 2, KeyKind::expanded};
-inline constexpr FlashShape kTrialA = {128, 128, 4, 2, KeyKind::plain, 64};
-inline constexpr FlashShape kTrialB = {128, 128, 8, 2};
 inline constexpr int kKeyTail = 64;
 
 struct FlashKernel {
@@ -104,18 +126,5 @@ inline constexpr FlashKernel kFlash = {kShape, launch_flash<kShape>};
 // Joins partial results for `rows` rows, rotates them if `rotate`, and writes them to attend.out
 // and to `copy`, each of which may have no address. The copy is padded with zeros.
 void combine(Queue& queue, const Attend& attend, int64_t rows, bool rotate, const Plane& copy);
-
-struct AttentionTuning {
-  int few_blocks = 2;
-  int few_stages = 3;
-  int few_least = 1;
-  int latent_least = 1;
-  int latent_stages = 3;
-  int many_stages = 2;
-  int many_waves = 4;
-  int variant = 0;
-  int expand_from = 256;
-};
-inline AttentionTuning attention_tuning;
 
 }  // namespace synod::cuda

@@ -21,8 +21,6 @@ const FlashKernel& kernel_for(const Attend& attend, bool many) {
   const int width = std::max(attend.keys.width, attend.values.width);
   if (width > kMany128.key_dim) return kFlash<kFew256>;
   if (!many) return kFlash<kFew128>;
-  if (attention_tuning.variant == 1) return kFlash<kTrialA>;
-  if (attention_tuning.variant == 2) return kFlash<kTrialB>;
   return width > kMany80.key_dim ? kFlash<kMany128> : kFlash<kMany80>;
 }
 

@@ -12,6 +12,9 @@
 namespace synod::cuda {
 namespace {
 
+// The two forms take as much arithmetic at 171 rows.
+constexpr int kLeastExpanded = 192;
+
 struct Sizes {
   explicit Sizes(const op::LatentAttention& op)
       : heads(static_cast<int>(op.weights.keys.count)),
@@ -130,8 +133,9 @@ void expanded(Queue& queue, const op::LatentAttention& op, const Batch& batch) {
     attend.first_key = static_cast<int32_t>(first);
     attend.key_count = static_cast<int32_t>(keys);
     attend.resumes = first > 0;
-    const Stretch rest = {.rows = static_cast<int32_t>(batch.rows - done)};
-    attend_whole(queue, kFlash<kManyExpanded>, attend, {&rest, 1});
+    attend.division = {};
+    attend.division.add(static_cast<int32_t>(batch.rows - done), 1);
+    launch(queue, kFlash<kManyExpanded>, attend);
   }
 }
 
@@ -140,7 +144,7 @@ void expanded(Queue& queue, const op::LatentAttention& op, const Batch& batch) {
 void run(Queue& queue, const op::LatentAttention& op) {
   const Plane cache = Plane::keys_of(op.cache);
   const std::vector<Batch> batches =
-      batches_of(op.rows, can_expand(op) ? attention_tuning.expand_from : INT32_MAX,
+      batches_of(op.rows, can_expand(op) ? kLeastExpanded : INT32_MAX,
                  rows_that_fit(queue, absorbed_row_bytes(Sizes(op), cache)), true);
   const Move append = Move::into(cache, Plane::of(op.latent, 0, op.latent.cols), 1);
   if (batches.size() == 1 && !batches[0].is_long) return absorbed(queue, op, batches[0], append);
