@@ -7,7 +7,7 @@
 namespace synod::cpu {
 namespace {
 
-constexpr int kTileRows = 16;
+inline constexpr int kTileRows = 16;
 static_assert(kLanes == kTileRows);
 
 // Lane j of v[i] becomes lane i of v[j].

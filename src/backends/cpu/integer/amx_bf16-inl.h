@@ -4,8 +4,8 @@
 namespace synod::cpu {
 namespace {
 
-constexpr int kStepCols = 32;
-constexpr int kBandRows = 2 * kTileRows;
+inline constexpr int kStepCols = 32;
+inline constexpr int kBandRows = 2 * kTileRows;
 
 // 32 columns of 16 inputs.
 struct PackedStep {

@@ -5,8 +5,8 @@ namespace {
 
 // Where the multiplier allows it, a nibble is moved to the top of its byte. Then 4- and 8-bit
 // weights have the same bias, and can share their activations.
-constexpr int kNibbleShift = kMultiplier == Multiplier::pairs ? 0 : 4;
-constexpr InputKind kForBytes =
+inline constexpr int kNibbleShift = kMultiplier == Multiplier::pairs ? 0 : 4;
+inline constexpr InputKind kForBytes =
     kMultiplier == Multiplier::pairs ? InputKind::lanes_for_bytes : InputKind::lanes;
 
 struct LaneBlock {

@@ -9,10 +9,10 @@
 namespace synod::cpu {
 namespace {
 
-constexpr int kBatchRows = 8;
+inline constexpr int kBatchRows = 8;
 static_assert(kPanelRows % kBatchRows == 0);  // the sums have room for whole panels
-constexpr bool kSigned = kMultiplier == Multiplier::signed_dot;
-constexpr uint32_t kSigns = 0x80808080;
+inline constexpr bool kSigned = kMultiplier == Multiplier::signed_dot;
+inline constexpr uint32_t kSigns = 0x80808080;
 
 // 16 bytes of each group, at `step` from one another. Lane g of out[i] is group g's i-th four. Past
 // the row's end, its last group again.
@@ -377,7 +377,7 @@ inline double burn(int64_t rounds) {
   return static_cast<double>(rounds * kChains * sizeof(Ints));
 }
 
-constexpr IntegerKernels kIntegerKernels = {kLanes, round_inputs, kernels_for, burn};
+inline constexpr IntegerKernels kIntegerKernels = {kLanes, round_inputs, kernels_for, burn};
 
 }  // namespace
 }  // namespace synod::cpu

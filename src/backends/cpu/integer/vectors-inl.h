@@ -16,9 +16,9 @@ using WordQuad = uint16_t __attribute__((vector_size(16)));
 using ByteQuad = uint8_t __attribute__((vector_size(16)));
 using IntOctet = int32_t __attribute__((vector_size(32)));
 
-constexpr int kGroup = Int8Block::kGroup;
-constexpr int kSteps = kGroup / 4;
-constexpr int kBlockCols = kLanes * kGroup;
+inline constexpr int kGroup = Int8Block::kGroup;
+inline constexpr int kSteps = kGroup / 4;
+inline constexpr int kBlockCols = kLanes * kGroup;
 
 template <class V>
 SYNOD_INLINE V load(const void* from) {

@@ -2,9 +2,9 @@
 
 namespace synod::cpu {
 namespace {
-constexpr int kLanes = 4;
-constexpr int kRowsAtOnce = 2;
-constexpr Multiplier kMultiplier = Multiplier::signed_dot;
+inline constexpr int kLanes = 4;
+inline constexpr int kRowsAtOnce = 2;
+inline constexpr Multiplier kMultiplier = Multiplier::signed_dot;
 }  // namespace
 }  // namespace synod::cpu
 

@@ -2,8 +2,8 @@
 
 namespace synod::cpu {
 namespace {
-constexpr int kLanes = 8;
-constexpr int kRowsAtOnce = 1;
+inline constexpr int kLanes = 8;
+inline constexpr int kRowsAtOnce = 1;
 }  // namespace
 }  // namespace synod::cpu
 
