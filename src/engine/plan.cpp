@@ -124,8 +124,12 @@ Plan make_plan(const Checkpoint& checkpoint, const EngineOptions& options,
   if (tower) MediaEncoder::add_to_plan(*tower, plan);
   if (!plan.placement) {
     plan.context = options.context > 0 ? options.context : choose_context(plan);
-  } else if (plan.placement->input.card != Placement::kHost) {
-    plan.bytes_on_gpus += plan.vision_work_bytes;
+  } else {
+    if (plan.placement->input.card != Placement::kHost)
+      plan.bytes_on_gpus += plan.vision_work_bytes;
+    // Each GPU hands the CPU its inputs, and takes its results, in pinned memory.
+    const uint64_t pinned = 2 * sizeof(float) * plan.step_rows * plan.hidden;
+    if (plan.placement->streams()) plan.workspace_bytes += plan.placement->cards.size() * pinned;
   }
   plan.fits = plan.memory_bytes() <= plan.ram;
   return plan;

@@ -128,6 +128,7 @@ void ExpertCache::choose_for(size_t bytes, bool swapping) {
     }
   }
 
+  if (always) swaps = std::min(swaps, (leavers_.size() + 1) / 2);
   const auto count =
       static_cast<ptrdiff_t>(std::min({empties + swaps, leavers_.size(), comers_.size()}));
   std::ranges::partial_sort(leavers_, leavers_.begin() + count);
