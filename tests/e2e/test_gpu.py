@@ -10,7 +10,7 @@ import checkpoints
 from checkpoints import vision
 from checkpoints.tolerance import FAST, errors
 
-SOME = "--expert-cache 700K"
+SOME = "--expert-cache 200K"
 EVICTING = f"{SOME} --expert-policy copy-half,swap-always"
 MIXTURES = ["kimi", "kimi-gguf", "minimax-odd", "minimax-gguf"]
 OTHERS = [

@@ -109,8 +109,12 @@ def test_bench_and_metrics_count_the_experts(synod, serve, written):
 
     server = serve(model, "-c", 128, *flags)
     server.post("/completion", {"prompt": [5], "n_predict": 4, "ignore_eos": True})
-    lines = [line.split() for line in server.get("/metrics").text.splitlines() if line[0] != "#"]
-    counts = [float(dict(lines)[f"synod:experts_{who}_total"]) for who in ("cached", "copied", "on_cpu")]
+    lines = [
+        line.split() for line in server.get("/metrics").body.decode().splitlines() if line[0] != "#"
+    ]
+    counts = [
+        float(dict(lines)[f"synod:experts_{who}_total"]) for who in ("cached", "copied", "on_cpu")
+    ]
     assert min(counts) > 0 and sum(counts) >= 96
 
 

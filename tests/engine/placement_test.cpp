@@ -42,7 +42,9 @@ class Simulation : public ::testing::Test {
     std::vector<std::byte> page(cache.page_bytes());
     cache.download(page, engine.pages(first)[0]);
     int32_t last = 0;
-    while (cache.free_pages() > 2) last = cache.take();
+    // In a large pool, a page that experts may have had.
+    const int64_t left = cache.free_pages() > 40 ? 20 : 2;
+    while (cache.free_pages() > left) last = cache.take();
     cache.upload(last, page);
     const SequenceId third = engine.open_sequence();
     engine.splice(third, 0, {&last, 1}, kPageRows);
@@ -111,13 +113,21 @@ TEST_F(Simulation, EveryPlanThatIsAcceptedRunsInItsMemory) {
   }
 }
 
-TEST_F(Simulation, ExpertsLeaveThePagesThatComeIntoUse) {
+// The pages are the only room for these experts, each as large as 13 of them.
+TEST_F(Simulation, ExpertsHaveThePagesUntilThoseComeIntoUse) {
+  const auto wide = std::make_shared<TinyCheckpoint>(512);
+  Engine reference(wide, {.device = "reference", .threads = 1, .context = 512});
+  const std::vector<float> expected = converse(reference);
   for (const char* device : {"simulated", "simulated,eager"}) {
-    const PlacementOptions how = {.expert_cache = 5 * kExpertBytes, .policy = "swap-always"};
-    Engine engine = open(on(device, {least_memory(how, has_all_pages)}, how));
-    const uint64_t hits = expert_traffic().hits;
-    expect_right(engine);
-    EXPECT_GT(expert_traffic().hits, hits);
+    EngineOptions options = on(device, {16 << 20}, {.expert_cache = 1 << 30});
+    const Placement::Card card = make_plan(*wide, options).placement->cards[0];
+    options.vram = {(card.dense + card.pages + card.work) * 32 / 31 + 1024};
+    Engine engine(wide, options);
+    ASSERT_TRUE(has_all_pages(*engine.plan().placement));
+    const ExpertTraffic before = expert_traffic();
+    EXPECT_LT(testing::worst_row_error(converse(engine), expected, kVocabulary), 1e-5);
+    EXPECT_GT(expert_traffic().hits, before.hits + 12);
+    EXPECT_GT(expert_traffic().on_cpu + expert_traffic().copied, before.on_cpu + before.copied);
   }
 }
 

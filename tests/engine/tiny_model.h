@@ -13,7 +13,7 @@ inline constexpr int64_t kVocabulary = 50;
 // A two-layer Qwen3-MoE in memory.
 class TinyCheckpoint : public Checkpoint {
  public:
-  TinyCheckpoint() {
+  explicit TinyCheckpoint(int64_t expert_width = 32) : settings_(settings_for(expert_width)) {
     add("model.embed_tokens", {kVocabulary, 32});
     add("model.norm", {32});
     add("lm_head", {kVocabulary, 32});
@@ -25,9 +25,9 @@ class TinyCheckpoint : public Checkpoint {
         add(layer + "self_attn." + part + "_proj", {32, 32});
       add(layer + "mlp.gate", {3, 32});
       for (const char* expert : {"0", "1", "2"}) {
-        for (const char* part : {".gate_proj", ".up_proj", ".down_proj"}) {
-          add(layer + "mlp.experts." + expert + part, {32, 32});
-        }
+        const std::string at = layer + "mlp.experts." + expert;
+        for (const char* part : {".gate_proj", ".up_proj"}) add(at + part, {expert_width, 32});
+        add(at + ".down_proj", {32, expert_width});
       }
     }
   }
@@ -54,11 +54,16 @@ class TinyCheckpoint : public Checkpoint {
          .matrix = random_.matrix(quant::kF32, shape.size() > 1 ? shape[0] : 1, shape.back())});
   }
 
-  Settings settings_{parse_json(R"({"num_hidden_layers": 2, "hidden_size": 32, "rms_norm_eps": 1e-6,
-      "num_attention_heads": 2, "max_position_embeddings": 100000, "num_experts": 3,
-      "num_experts_per_tok": 2, "moe_intermediate_size": 32})",
-                                "tiny"),
-                     "tiny"};
+  static Settings settings_for(int64_t expert_width) {
+    Json json = parse_json(R"({"num_hidden_layers": 2, "hidden_size": 32, "rms_norm_eps": 1e-6,
+        "num_attention_heads": 2, "max_position_embeddings": 100000, "num_experts": 3,
+        "num_experts_per_tok": 2})",
+                           "tiny");
+    json["moe_intermediate_size"] = expert_width;
+    return {std::move(json), "tiny"};
+  }
+
+  Settings settings_;
   testing::RandomWeights random_;
   std::vector<StoredTensor> tensors_;
 };

@@ -82,7 +82,10 @@ std::vector<ExpertHome> Planner::homes(ExpertHome usual, bool heed_resident) con
 // A cached expert takes up RAM too. Where that is short, some layers' experts leave it altogether.
 std::optional<std::vector<ExpertHome>> Planner::homes_that_fit_ram() const {
   std::vector<ExpertHome> all = homes(ExpertHome::cached, true);
-  uint64_t in_ram = survey_.weights.front().table.bytes + plan_.ram / 50;
+  // The host's workspace and its pinned buffers take less than twice what a GPU's step does.
+  const StepMemory step = survey_.step_memory(row_choices(kMostRows, kFewestRows).front());
+  uint64_t in_ram =
+      survey_.weights.front().table.bytes + 2 * (step.workspace + step.scratch) + plan_.ram / 100;
   std::vector<int> movable;
   for (int i = 0; i < plan_.layers; ++i) {
     const uint64_t bytes = survey_.weights[i + 1].experts.bytes;
@@ -108,10 +111,8 @@ std::vector<int64_t> Planner::row_choices(int64_t most, int64_t least) const {
   const int64_t longest = options_.context > 0 ? options_.context : plan_.trained_context;
   std::vector<int64_t> choices = {
       std::min<int64_t>(options_.step_rows > 0 ? options_.step_rows : most, longest)};
-  for (int64_t rows = kStreamingRows; rows >= least; rows /= 2) {
-    for (const int64_t each : {rows, rows / 4 * 3}) {
-      if (each < choices.back() && each >= least) choices.push_back(each);
-    }
+  for (int64_t rows = kStreamingRows; rows >= least; rows -= std::min(rows, kUsualRows) / 2) {
+    if (rows < choices.back()) choices.push_back(rows);
   }
   return choices;
 }
@@ -243,6 +244,12 @@ void place_on_gpus(const Survey& survey, const DeviceChoice& devices, const Engi
   placement.host = devices.host;
   placement.policy = ExpertPolicy::parse(options.placement.policy);
   placement.notes = std::move(planner.notes);
+  if (!planner.whole()) {
+    placement.notes.emplace_back(
+        "Some layers attend on the CPU, which is slow deep in a context. A shorter -c, or -ctk "
+        "q8_0 "
+        "-ctv q8_0, may let their pages fit.");
+  }
   plan.context = planner.best.context;
   plan.step_rows = static_cast<int>(planner.best.rows);
   count_what_gpus_hold(placement, plan);
