@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "support/product_sweep.h"
+#include "../support/product_sweep.h"
 
 // In place of Highway's library, which is not installed for Arm.
 int64_t hwy::SupportedTargets() { return HWY_TARGETS; }

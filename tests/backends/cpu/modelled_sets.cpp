@@ -58,7 +58,7 @@ Ints to_bf16(Floats a, Floats b) {
 
 Words widen_bytes(const std::byte* from) {
   Words out = {};
-  for (int i = 0; i < 2 * kLanes; ++i) out[i] = static_cast<uint16_t>(load<int8_t>(from + i));
+  for (int i = 0; i < 2 * kLanes; ++i) out[i] = (load<uint8_t>(from + i) ^ 0x80) - 0x80;
   return out;
 }
 
