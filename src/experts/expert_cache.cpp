@@ -47,8 +47,8 @@ int ExpertCache::add_region(Address start, size_t bytes, size_t most) {
   return static_cast<int>(regions_.size()) - 1;
 }
 
-bool ExpertCache::withhold(int index, size_t bytes) {
-  Region& region = regions_[index];
+bool ExpertCache::withhold(int number, size_t bytes) {
+  Region& region = regions_[number];
   const int before = region.usable;
   const auto slot = [&](int i) -> Slot& { return slots_[region.first + i]; };
   while (region.usable > 0 && slot(region.usable - 1).address < region.start + bytes) {

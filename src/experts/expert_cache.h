@@ -30,7 +30,7 @@ class ExpertCache {
   int add_region(Address start, size_t bytes, size_t most);
   // Leaves the first `bytes` of a region to others, in place of what it left before. True if that
   // takes a slot. The caller must then let copies that are under way end, and `cancel` them.
-  bool withhold(int region, size_t bytes);
+  bool withhold(int number, size_t bytes);
 
   size_t slot_bytes() const { return slot_bytes_; }
   int held(int layer) const { return layers_[layer].held; }

@@ -19,6 +19,7 @@ PLACEMENTS = [
     ("kimi-gguf", "simulated,eager", f"{SOME} --expert-policy copy-half,swap-always"),
     ("minimax-odd", "simulated,unpinned", f"{SOME} --expert-policy copy-all,swap-always"),
     ("minimax-gguf", "simulated", f"{SOME} --vram 64M,64M -ngl 2"),
+    ("minimax", "simulated", f"{SOME} --expert-policy copy-half --ram 100K"),
     ("qwen3-moe-mixed", "simulated", "--n-cpu-moe 1 --vram 64M,64M -ts 1,2"),
     ("llama-tied", "simulated", "--vram 64M,64M,64M"),
 ]

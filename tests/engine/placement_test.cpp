@@ -77,7 +77,7 @@ class Simulation : public ::testing::Test {
 
   // The least memory at which a plan passes a test, to within a few kB.
   template <class Test>
-  static uint64_t least_memory(PlacementOptions how, const Test& test) {
+  static uint64_t least_memory(const PlacementOptions& how, const Test& test) {
     uint64_t low = 0;
     uint64_t high = 16 << 20;
     while (high - low > 2048) {

@@ -188,6 +188,7 @@ struct Setup {
   std::string policy;
   int slots = 0;
   bool split = false;
+  size_t nodes = 1;
   const quant::Format* format = &quant::kQ4_0;
 };
 
@@ -200,7 +201,8 @@ class Rig {
   static constexpr int64_t kHidden = 32;
 
   explicit Rig(const Setup& setup)
-      : store_(pool_,
+      : pool_(std::vector(setup.nodes, Team{.seats = std::vector<Seat>(1)})),
+        store_(pool_,
                [](ThreadPool&) -> std::unique_ptr<Backend> {
                  return std::make_unique<ReferenceBackend>();
                },
@@ -263,7 +265,7 @@ class Rig {
   }
 
   testing::RandomWeights weights_;
-  ThreadPool pool_{1};
+  ThreadPool pool_;
   HostStore store_;
   ReferenceBackend reference_;
   std::unique_ptr<Accelerator> device_;
@@ -289,6 +291,13 @@ TEST(Hybrid, CopiesSharesAndPlanesOfScales) {
         Rig({.policy = "copy-half", .slots = 9, .split = true, .format = format}).run({1, 12});
     EXPECT_TRUE(traffic.hits > 0 && traffic.copied > 0 && traffic.on_cpu > 0);
   }
+}
+
+TEST(Hybrid, CopiesEachNumaNodesShareFromItsPinnedMemory) {
+  const ExpertTraffic traffic = Rig({.policy = "copy-half", .slots = 9, .nodes = 2}).run({1, 5});
+  EXPECT_TRUE(traffic.hits > 0 && traffic.on_cpu > 0);
+  // Two shares have more padding than the whole expert's 9,472 bytes.
+  EXPECT_GT(traffic.copied_bytes, traffic.copied * 9472);
 }
 
 TEST(Hybrid, CopiesOnlyWhatWasChosen) {
