@@ -191,13 +191,14 @@ void Engine::State::check(std::span<const StepPart> parts) {
 // the caller may have relied on it.
 Engine::Engine(std::shared_ptr<const Checkpoint> checkpoint, const EngineOptions& options) {
   constexpr int kMostPlans = 5;
+  const std::shared_ptr<const Checkpoint> source = std::move(checkpoint);
   EngineOptions wanted = options;
   DeviceChoice devices = choose_devices(options);
   for (int plans = 1; !state_; ++plans) {
-    Plan plan = make_plan(*checkpoint, wanted, devices);
+    Plan plan = make_plan(*source, wanted, devices);
     wanted.context = plan.context;
     try {
-      state_ = std::make_unique<State>(checkpoint, options, std::move(plan));
+      state_ = std::make_unique<State>(source, options, std::move(plan));
     } catch (const UnusableDevice& error) {
       devices = choose_devices(options);
       log::warning("{}", error.what());
