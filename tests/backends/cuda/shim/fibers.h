@@ -25,7 +25,7 @@ struct Kernel {
   size_t argument_bytes;
 };
 
-void run_grid(Entry entry, const void* arguments, dim3 grid, dim3 block, size_t shared_bytes);
+void run_grid(Entry entry, const void* arguments, dim3 grid, dim3 size, size_t shared_bytes);
 
 // Reports what a kernel did wrong, with its thread, and aborts.
 [[noreturn]] void fail(const char* what);
