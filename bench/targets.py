@@ -43,8 +43,10 @@ class Program:
     def measure(self, tests: Sequence[Test], repetitions: int) -> None:
         """Runs tests that all have one depth."""
         depth, decode = tests[0].depth, max(test.decode for test in tests)
-        # A short prompt takes milliseconds, so it gets more samples.
+        # A short prompt takes milliseconds, so it gets more samples, after a long one has touched
+        # all of the weights.
         prompts = [t.prompt for t in tests if t.prompt for _ in range(4 if t.prompt < 32 else 1)]
+        prompts.sort(reverse=True)
         flags = ["-p", ",".join(map(str, prompts or [0])), "-r", str(repetitions)]
         if depth and self.is_peer:
             flags += ["-n", "0", "-gp", f"{depth},{decode}"]

@@ -175,8 +175,8 @@ inline std::optional<MatrixKernels> tile_kernels(const quant::Format& format,
     if (&format == &quant::kBF16) return {{InputKind::f32, multiply_bf16_tiles<Bf16Band>}};
     if (&format == &quant::kFp8) return {{InputKind::f32, multiply_bf16_tiles<Fp8Band>}};
   }
-  // Up to here VNNI keeps up with memory, and a tile would be largely empty.
-  constexpr int kMostWithoutTiles = 11;
+  // A tile takes as long whether full or not, and about as long as VNNI takes for this many.
+  constexpr int kMostWithoutTiles = 8;
   return inputs > kMostWithoutTiles ? int8_tile_kernels(format, codes) : std::nullopt;
 }
 
