@@ -9,6 +9,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdlib>
+#include <ctime>
 #include <system_error>
 #include <utility>
 
@@ -19,6 +20,7 @@ namespace {
 
 // Smaller files are not worth a wait for the disk.
 constexpr uint64_t kLargeFile = 1 << 20;
+constexpr time_t kSecondsToLock = 60;
 
 [[noreturn]] void fail_at(const Path& path) {
   const std::string reason = std::generic_category().message(errno);
@@ -102,8 +104,12 @@ void File::leave_memory() const {
   posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED);
 }
 
-// An empty one may be so new that it is not yet locked.
-bool File::abandoned() const { return size() > 0 && flock(descriptor_, LOCK_SH | LOCK_NB) == 0; }
+bool File::abandoned() const {
+  struct stat facts = {};
+  if (fstat(descriptor_, &facts) != 0 || !S_ISREG(facts.st_mode)) return false;
+  const bool not_yet_locked = facts.st_size == 0 && time(nullptr) - facts.st_mtime < kSecondsToLock;
+  return !not_yet_locked && flock(descriptor_, LOCK_SH | LOCK_NB) == 0;
+}
 
 void make_folder(const Path& folder) {
   const auto made = [&] { return mkdir(folder.c_str(), S_IRWXU) == 0 || errno == EEXIST; };

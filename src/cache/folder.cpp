@@ -15,6 +15,7 @@
 #include "base/log.h"
 #include "cache/chain.h"
 #include "cache/record.h"
+#include "cache/remains.h"
 
 namespace synod::cache {
 namespace {
@@ -230,15 +231,8 @@ bool Folder::read(const Path& path, const std::function<void(const File&)>& take
 }
 
 void Folder::remove_abandoned() const {
-  for (const std::string& name : names_in(root_ / "incoming")) {
-    if (!name.starts_with(kTemporaryPrefix)) continue;
-    const Path path = root_ / "incoming" / name;
-    read(path, [&](const File& file) {
-      // One that was published meanwhile has no lock either, and is no longer here.
-      std::error_code failure;
-      if (!file.abandoned() || !std::filesystem::remove(path, failure)) return;
-      warn_once("A write to the disk cache was interrupted.", path.string() + " is removed.");
-    });
+  for (const Path& path : remove_remains(root_ / "incoming")) {
+    warn_once("A write to the disk cache was interrupted.", path.string() + " is removed.");
   }
 }
 
@@ -264,7 +258,12 @@ Survey Folder::survey() const {
 
 uint64_t Folder::usual_limit(uint64_t used) const {
   std::error_code failure;
-  const std::filesystem::space_info space = std::filesystem::space(root_, failure);
+  // The folder is made by the first write.
+  Path nearest = std::filesystem::absolute(root_, failure);
+  while (!std::filesystem::exists(nearest, failure) && nearest.has_relative_path()) {
+    nearest = nearest.parent_path();
+  }
+  const std::filesystem::space_info space = std::filesystem::space(nearest, failure);
   return failure ? kUsualLimit : std::min<uint64_t>(kUsualLimit, (space.available + used) / 2);
 }
 

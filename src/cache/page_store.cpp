@@ -7,7 +7,7 @@ namespace synod::cache {
 namespace {
 
 constexpr uint64_t kLabelBytes = 1024;
-// The folder is surveyed each time that this share of its limit has been written, and pruning
+// The folder is surveyed each time that this share of its limit has been offered, and pruning
 // leaves as much free.
 constexpr uint64_t kSlack = 16;
 // Bounds the time of a lookup where many conversations part, at the cost of under a page.
@@ -54,9 +54,22 @@ Path PageStore::path_of(const Digest& parent, Symbols symbols) const {
                            {page_key(parent, symbols), std::ssize(symbols)});
 }
 
-bool PageStore::takes(int64_t index) const {
+bool PageStore::fits(int64_t pages) const {
+  return pages * footprint_ <= limit_ - limit_ / kSlack * 3;
+}
+
+bool PageStore::takes(int64_t index) {
   const std::lock_guard lock(mutex_);
-  return (index + 1) * footprint_ <= limit_ - limit_ / kSlack * 3;
+  if (fits(index + 1)) return true;
+  // Its reply's tokens are written all the same, and the file system may have more room by now.
+  refused_since_survey_ += Folder::footprint(kLabelBytes);
+  changed_.notify_all();
+  return false;
+}
+
+bool PageStore::can_keep(int64_t pages) const {
+  const std::lock_guard lock(mutex_);
+  return !failing_ && fits(pages);
 }
 
 bool PageStore::queue_is_full() const {
@@ -139,12 +152,21 @@ void PageStore::run() {
   make_room(0, kNoParent);
   std::unique_lock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [this] { return stopping_ || !queue_.empty(); });
-    if (queue_.empty()) return;
+    const auto survey_is_due = [this] { return refused_since_survey_ > limit_ / kSlack; };
+    changed_.wait(lock, [&] { return stopping_ || !queue_.empty() || survey_is_due(); });
+    if (queue_.empty()) {
+      if (!survey_is_due()) return;
+      refused_since_survey_ = 0;
+      lock.unlock();
+      make_room(0, kNoParent);
+      lock.lock();
+      continue;
+    }
     const Waiting& page = queue_.front();
     lock.unlock();
-    write(page);
+    const bool written = write(page);
     lock.lock();
+    failing_ = !written;
     queue_.pop_front();
     changed_.notify_all();
   }
@@ -153,20 +175,23 @@ void PageStore::run() {
 void PageStore::make_room(uint64_t bytes, const Digest& parent) {
   const uint64_t limit = setup_.limit ? *setup_.limit : folder_.usual_limit(folder_.survey().bytes);
   used_ = folder_.prune(limit - std::min(limit, std::max(bytes, limit / kSlack)), parent);
-  written_since_survey_ = 0;
+  offered_since_survey_ = 0;
   const std::lock_guard lock(mutex_);
   limit_ = limit;
 }
 
-void PageStore::write(const Waiting& page) {
+bool PageStore::write(const Waiting& page) {
   const PageLabel& label = page.label;
   const Path path = path_of(label.parent, label.symbols);
-  if (touch(path)) return;
-  if (written_since_survey_ + footprint_ > limit_ / kSlack) make_room(footprint_, label.parent);
-  if (used_ + footprint_ > limit_) return;
-  if (!folder_.write(path, [&](File& file) { write_page(file, label, *page.state); })) return;
+  if (touch(path)) return true;
+  if (offered_since_survey_ + footprint_ > limit_ / kSlack) make_room(footprint_, label.parent);
+  // One that fails counts too, so that the limit follows a disk that others have filled.
+  offered_since_survey_ += footprint_;
+  if (used_ + footprint_ > limit_ ||
+      !folder_.write(path, [&](File& file) { write_page(file, label, *page.state); })) {
+    return false;
+  }
   used_ += footprint_;
-  written_since_survey_ += footprint_;
 
   if (const Path description = folder_.model_file(setup_.identity); !touch(description)) {
     folder_.write(description, [&](File& file) { file.append(bytes_of(setup_.description)); });
@@ -176,6 +201,7 @@ void PageStore::write(const Waiting& page) {
   for (const PageName& name : folder_.pages_after(setup_.identity, label.parent)) {
     if (starts.has(name)) remove_file(folder_.page_file(setup_.identity, label.parent, name));
   }
+  return true;
 }
 
 }  // namespace synod::cache

@@ -29,7 +29,9 @@ class PageStore {
   ~PageStore();
 
   // Whether a sequence's page `index` fits in the folder with all before it.
-  bool takes(int64_t index) const;
+  bool takes(int64_t index);
+  // Whether so many pages fit, and the last write succeeded.
+  bool can_keep(int64_t pages) const;
   bool queue_is_full() const;
   // Waits while the queue is full.
   void put(const Digest& parent, Symbols symbols, std::shared_ptr<const Bytes> state);
@@ -50,9 +52,10 @@ class PageStore {
 
   Path path_of(const Digest& parent, Symbols symbols) const;
   std::shared_ptr<const Bytes> waiting_state(const Digest& parent, Symbols symbols) const;
+  bool fits(int64_t pages) const;
   void run();
   void make_room(uint64_t bytes, const Digest& parent);
-  void write(const Waiting& page);
+  bool write(const Waiting& page);
 
   const Setup setup_;
   const Folder folder_;
@@ -60,12 +63,14 @@ class PageStore {
 
   // The writer's own. Other processes write too, so `used_` is an estimate.
   uint64_t used_ = 0;
-  uint64_t written_since_survey_ = 0;
+  uint64_t offered_since_survey_ = 0;
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   uint64_t limit_;
   std::deque<Waiting> queue_;  // its first is being written
+  uint64_t refused_since_survey_ = 0;
+  bool failing_ = false;
   bool stopping_ = false;
 
   std::thread writer_;

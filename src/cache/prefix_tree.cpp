@@ -52,10 +52,12 @@ struct PrefixTree::Node {
   int64_t last_use = 0;  // a child passes its own on as it leaves
 };
 
-PrefixTree::PrefixTree(PagedCache& device, uint64_t ram_bytes, std::unique_ptr<PageStore> disk)
+PrefixTree::PrefixTree(PagedCache& device, uint64_t ram_bytes, std::unique_ptr<PageStore> disk,
+                       bool thrifty)
     : device_(device),
       ram_pages_(static_cast<int64_t>(ram_bytes / device.page_bytes())),
       disk_(std::move(disk)),
+      never_used_(thrifty ? device.free_pages() : 0),
       root_(std::make_unique<Node>()) {}
 
 PrefixTree::~PrefixTree() {
@@ -136,6 +138,7 @@ PrefixTree::Place PrefixTree::open() {
 }
 
 void PrefixTree::close(Place place) {
+  never_used_ = std::min(never_used_, device_.free_pages());
   --place->pins;
   place->last_use = clock_;
   // The disk loses branches from their ends, to any process that prunes it.
@@ -242,7 +245,7 @@ std::optional<PrefixTree::Part> PrefixTree::copy_part(Place place, Symbols wante
   const Source source = closest(place, place->key, wanted);
   if (source.rows <= least) return {};
   if (source.node) source.node->last_use = clock_;
-  if (source.node && source.node->on_device() && device_.free_pages() > 0) {
+  if (source.node && source.node->on_device() && spare_pages() > 0) {
     const int32_t page = device_.take();
     device_.copy(page, source.node->page);
     return Part{page, source.rows};
@@ -335,15 +338,25 @@ void PrefixTree::trim_ram() {
   });
 }
 
+// The free pages that are better taken than made by evicting. The device gives used ones first.
+int64_t PrefixTree::spare_pages() {
+  never_used_ = std::min(never_used_, device_.free_pages());
+  const bool others_have_room =
+      never_used_ > 0 && (std::ssize(in_ram_) + kEvictionBatch <= ram_pages_ ||
+                          (disk_ && disk_->can_keep(std::ssize(on_device_) + std::ssize(in_ram_))));
+  return device_.free_pages() - (others_have_room ? never_used_ : 0);
+}
+
 std::optional<int32_t> PrefixTree::take_page(int64_t soon_wanted) {
-  while (device_.free_pages() == 0) {
-    if (!evict_from_device(soon_wanted)) return {};
-  }
+  while (spare_pages() == 0 && evict_from_device(soon_wanted)) continue;
+  if (device_.free_pages() == 0) return {};
   return device_.take();
 }
 
 bool PrefixTree::make_room(int64_t pages) {
-  while (device_.free_pages() < pages && evict_from_device(pages - device_.free_pages())) continue;
+  for (int64_t spare = 0; (spare = spare_pages()) < pages;) {
+    if (!evict_from_device(pages - spare)) break;
+  }
   trim_ram();
   return device_.free_pages() >= pages;
 }

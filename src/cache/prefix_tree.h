@@ -24,8 +24,10 @@ class PrefixTree {
   // The end of some full pages, which stay on the device for as long as it is open.
   using Place = Node*;
 
-  // `disk` may be null.
-  PrefixTree(PagedCache& device, uint64_t ram_bytes, std::unique_ptr<PageStore> disk);
+  // `disk` may be null. If `thrifty`, pages of the device that were never used serve something
+  // else, so idle ones leave first for as long as another tier can keep them.
+  PrefixTree(PagedCache& device, uint64_t ram_bytes, std::unique_ptr<PageStore> disk,
+             bool thrifty = false);
   // Saves what is not yet on disk.
   ~PrefixTree();
 
@@ -89,6 +91,7 @@ class PrefixTree {
   void move_place(Place& place, Node& node);
   void put_on_device(Node& node, int32_t page);
   void take_off_device(Node& node);
+  int64_t spare_pages();
   std::optional<int32_t> take_page(int64_t soon_wanted);
   bool evict_from_device(int64_t pages);
   void trim_ram();
@@ -101,6 +104,7 @@ class PrefixTree {
   PagedCache& device_;
   const int64_t ram_pages_;
   std::unique_ptr<PageStore> disk_;
+  int64_t never_used_;  // free pages to be sparing with
   std::unique_ptr<Node> root_;
   std::unordered_set<Node*> on_device_;
   std::unordered_set<Node*> in_ram_;

@@ -11,6 +11,9 @@ constexpr std::string_view kOpening = "OPEN";
 constexpr std::string_view kReply = "RPLY";
 constexpr int64_t kMostTokensInMemory = 8 << 20;
 constexpr int64_t kTokensForAnEntry = 64;
+// Of the turns in one place, as when a prompt is sampled over and over, a lookup tries the latest:
+// so many in memory, and as many again on disk.
+constexpr size_t kMostRivals = 32;
 
 Digest key_of(const Turn& turn) {
   const std::array<uint64_t, 1> opening = {turn.opening.size()};
@@ -19,6 +22,18 @@ Digest key_of(const Turn& turn) {
 
 int64_t size_of(const Turn& turn) {
   return kTokensForAnEntry + std::ssize(turn.opening) + std::ssize(turn.reply);
+}
+
+void keep_latest(std::vector<Path>& paths) {
+  if (paths.size() <= kMostRivals) return;
+  std::multimap<std::filesystem::file_time_type, Path, std::greater<>> by_use;
+  for (Path& path : paths) {
+    std::error_code gone;
+    const auto time = std::filesystem::last_write_time(path, gone);
+    by_use.emplace(time, std::move(path));
+  }
+  paths.resize(kMostRivals);
+  for (auto next = by_use.begin(); Path & path : paths) path = std::move(next++->second);
 }
 
 }  // namespace
@@ -41,6 +56,9 @@ void TurnStore::remember(const Entry& entry) {
   forget(entry.context, entry.key);
   by_context_.emplace(entry.context, entries_.insert(entries_.end(), entry));
   tokens_ += size_of(*entry.turn);
+  if (by_context_.count(entry.context) > kMostRivals) {
+    forget(entry.context, by_context_.lower_bound(entry.context)->second->key);
+  }
   while (tokens_ > kMostTokensInMemory) forget(entries_.front().context, entries_.front().key);
 }
 
@@ -77,9 +95,10 @@ std::shared_ptr<const Turn> TurnStore::find(const Digest& context,
   }
 
   if (!folder_) return nullptr;
-  for (const Path& path : folder_->turns_after(context)) {
-    const auto is_it = [&](const Entry& one) { return to_hex(one.key) == path.stem(); };
-    if (std::ranges::any_of(known, is_it)) continue;
+  std::vector<Path> paths = folder_->turns_after(context);
+  for (const Entry& tried : known) std::erase(paths, folder_->turn_file(context, tried.key));
+  keep_latest(paths);
+  for (const Path& path : paths) {
     const auto turn = std::make_shared<Turn>();
     const bool whole = folder_->read(path, [&](const File& file) {
       const RecordReader reader(file, 0, {kOpening, kReply});

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "cache/page_store.h"
+#include "cache/remains.h"
+#include "engine/placement/placement.h"
 
 namespace synod {
 namespace {
@@ -21,12 +23,19 @@ uint64_t usual_ram(const Plan& plan) {
   return std::min(kUsualRam, (plan.ram - std::min(plan.ram, plan.memory_bytes())) / 2);
 }
 
+// Whether a GPU caches experts in the pages that have not been used yet.
+bool lends_pages(const Plan& plan) {
+  const auto lends = [](const Placement::Card& card) { return card.cache > card.cache_when_full; };
+  return plan.placement && std::ranges::any_of(plan.placement->cards, lends);
+}
+
 }  // namespace
 
 PrefixPool::PrefixPool(Engine& engine, const CacheOptions& options)
     : engine_(engine),
       device_(engine.cache()),
-      tree_(device_, options.ram.value_or(usual_ram(engine.plan())), open_disk(options)) {}
+      tree_(device_, options.ram.value_or(usual_ram(engine.plan())), open_disk(options),
+            lends_pages(engine.plan())) {}
 
 const CacheIdentity& PrefixPool::identity() {
   if (!identity_) identity_ = cache_identity(engine_);
@@ -108,6 +117,7 @@ std::vector<cache::Symbol> PrefixPool::other_branch(const Lease& lease, const Ch
 }
 
 SlotReport PrefixPool::save(const Chain& chain, const std::filesystem::path& path) {
+  cache::remove_remains(path.parent_path());
   cache::File file = cache::File::create(path.parent_path());
   SlotReport report;
   tree_.visit(chain, [&](int64_t index, cache::Symbols symbols, const cache::Bytes& state) {

@@ -1,6 +1,7 @@
 #include "server/cache_use.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/log.h"
 #include "chat/dialect.h"
@@ -43,8 +44,9 @@ struct MissReport {
                                            [&](const auto& one) { return one.range.end > offset; });
     if (span->from == PromptSpan::From::tools) return ", in the tools";
     if (span->from == PromptSpan::From::variables) return ", in the tools or template variables";
+    if (std::cmp_greater_equal(span->message, roles.size())) return "";
     return fmt::format(", in message {} ({:.20})", span->message,
-                       json_text(*json_string(roles.at(span->message))));
+                       json_text(*json_string(roles[span->message])));
   }
 
   void operator()(int64_t position, Tokens cached) const {
@@ -141,20 +143,25 @@ CacheUse chat_cache_use(const SharedModel& model, const ReplyRequest& request, E
 
   use.on_reply = [model, job = std::move(job), make_prompt, make_parser = chat.make_parser,
                   syntax = chat.syntax, earlier_calls = chat.earlier_calls](
-                     Tokens prompt, Tokens reply, Scheduler& scheduler) mutable {
+                     Tokens prompt, Tokens reply, bool cut, Scheduler& scheduler) mutable {
+    if (reply.empty()) return;
     const std::string generated = bytes_of_tokens(model->tokenizer(), reply);
     const SaidTurn said(generated, make_parser);
     if (!numbers_calls_as_history_will(said, generated, syntax, earlier_calls)) return;
-    const int64_t replied = model->replay().remember(prompt, reply, make_parser);
-
     const auto& messages = job.conversation.messages;
+    const bool continued = !messages.empty() && messages.back().role == "assistant";
+    std::vector<Token> held(prompt.begin(), prompt.end());
+    held.insert(held.end(), reply.begin(), reply.end());
+    // These must come back to the letter: a cut reply may end in markup that its client never got,
+    // and the white space that starts a continuation lies within the text.
+    const int64_t replied = cut || continued ? model->replay().remember(held, {}, make_parser)
+                                             : model->replay().remember(prompt, reply, make_parser);
+
     const bool may_change =
         said.calls.empty() ? !said.text.empty() && model->format().supports_reasoning()
                            : !said.reasoning.empty() && drops_reasoning_of_calls(job.conversation);
-    if (!may_change || messages.empty() || messages.back().role == "assistant") return;
+    if (!may_change || messages.empty() || continued) return;
     continue_with(job.conversation, said);
-    std::vector<Token> held(prompt.begin(), prompt.end());
-    held.insert(held.end(), reply.begin(), reply.end());
     scheduler.read_ahead(Prediction{model, std::move(job), make_prompt, make_parser,
                                     std::move(held), prompt.size(), replied});
   };

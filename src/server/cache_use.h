@@ -13,8 +13,9 @@ namespace synod {
 
 struct CacheUse {
   CacheHints hints;
-  // For a reply that has ended by itself or at a limit. May be empty.
-  std::function<void(std::span<const Token> prompt, std::span<const Token> reply, Scheduler&)>
+  // For a reply that has ended by itself, or was `cut` at a limit or a stop string. May be empty.
+  std::function<void(std::span<const Token> prompt, std::span<const Token> reply, bool cut,
+                     Scheduler&)>
       on_reply;
 };
 

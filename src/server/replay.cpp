@@ -43,6 +43,15 @@ cache::Digest after(const cache::Digest& context, std::span<const Token> turn) {
   return cache::digest_of({cache::bytes_of(context), cache::bytes_of(turn)});
 }
 
+// Kimi and MiniMax do not count the tags of reasoning and calls as control tokens.
+bool is_marker(const Tokenizer& tokenizer, Token token) {
+  if (tokenizer.is_control(token)) return true;
+  const std::string_view text = tokenizer.bytes(token);
+  if (!text.starts_with('<') || !text.ends_with('>')) return false;
+  const TextRange all = {0, text.size()};
+  return tokenizer.encode(text, {}) != tokenizer.encode(text, {&all, 1});
+}
+
 std::vector<Token> joined(std::span<const Token> first, std::span<const Token> second) {
   std::vector<Token> all(first.begin(), first.end());
   all.insert(all.end(), second.begin(), second.end());
@@ -99,7 +108,7 @@ bool Replay::fits(const cache::Turn& known, Tokens turn, const ParserMaker& make
   const auto markers = [&](Tokens tokens) {
     std::vector<Token> found;
     std::ranges::copy_if(tokens, std::back_inserter(found),
-                         [&](Token token) { return tokenizer_.is_control(token); });
+                         [&](Token token) { return is_marker(tokenizer_, token); });
     return found;
   };
   const std::string opening = bytes_of_tokens(tokenizer_, known.opening);
@@ -107,6 +116,7 @@ bool Replay::fits(const cache::Turn& known, Tokens turn, const ParserMaker& make
   if (!sent.starts_with(opening) || markers(all) != markers(turn)) return false;
   const std::string generated = bytes_of_tokens(tokenizer_, known.reply);
   const std::string_view replayed = std::string_view(sent).substr(opening.size());
+  if (known.reply.empty()) return replayed.empty();
   return generated == replayed ||
          SaidTurn(generated, make_parser).means(SaidTurn(replayed, make_parser));
 }
@@ -116,7 +126,7 @@ void Replay::add(const cache::Digest& context, Tokens opening, Tokens reply,
                  const ParserMaker& make_parser) {
   const std::vector<Token> turn = joined(opening, reply);
   const auto is_like = [&](const cache::Turn& known) { return fits(known, turn, make_parser); };
-  if (reply.empty() || turns_.find(context, is_like)) return;
+  if (turns_.find(context, is_like)) return;
   turns_.add(context, {{opening.begin(), opening.end()}, {reply.begin(), reply.end()}});
 }
 

@@ -116,7 +116,9 @@ void RunningGeneration::finish(const ReplyUpdate& update) {
   report_.context_full = reason == StopReason::full_context;
   if (reason == StopReason::end_of_reply) ++report_.completion_tokens;  // the token that ended it
   reply_.reset();
-  if (cache_use_.on_reply) cache_use_.on_reply(prompt_, tokens_, *scheduler_);
+  if (cache_use_.on_reply) {
+    cache_use_.on_reply(prompt_, tokens_, reason != StopReason::end_of_reply, *scheduler_);
+  }
   turn_.reset();
 }
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import agent_script
 import pytest
 from agent_script import APIS, SCRIPT, SYSTEM, Chat, Entry, question, replayed
-from pictures import data_url, noise, saved, write_model
+from pictures import data_url, noise, saved, write_model, write_video
 
 import checkpoints
 from checkpoints import scripted
@@ -73,6 +73,49 @@ def test_an_agent_reads_only_what_is_new(serve, agent, tmp_path, dialect, api):
         NEW_TOKENS[dialect] = agent_script.count_new(server, *MARKS[dialect])
     print(f"{dialect} {api}: {NEW_TOKENS[dialect]} new, {counts}")
     assert counts["prompt_tokens_total"] <= 1.02 * NEW_TOKENS[dialect]
+
+
+def is_replayed(server, *history):
+    """Whether it gets tokens other than those of its text."""
+    request = Chat().request(SYSTEM, history, True) | {"continue_final_message": False}
+    counts = {
+        server.post(Chat.path, request | {"max_tokens": 1, "cache_prompt": use}).json()["usage"][
+            "prompt_tokens"
+        ]
+        for use in (True, False)
+    }
+    return len(counts) > 1
+
+
+# MiniMax's template keeps the reasoning of a turn that makes no call.
+def test_text_that_spells_a_call_stays_text(serve, agent):
+    server = serve(agent("minimax"), "-t", 1, "-c", 4096)
+    first, said = question(0, False), replayed(SCRIPT[1], 0)
+    server.post(Chat.path, Chat().request(SYSTEM, [first], True))
+    assert is_replayed(server, first, said)
+    request = Chat().request(SYSTEM, [first, said, question(1, False)], True)
+    prompt = server.post("/apply-template", request).json()["prompt"]
+    spelt = prompt[prompt.index(said.text) :].split(MARKS["minimax"][0])[0]
+    assert not is_replayed(server, first, replace(said, text=spelt, calls=[]))
+
+
+def test_a_reply_cut_in_its_reasoning_is_read_with_the_tag_that_closes_it(serve, agent):
+    server = serve(agent("minimax"), "-t", 1, "-c", 4096)
+    first = question(0, False)
+    request = Chat().request(SYSTEM, [first], True)
+    said = Chat().reply(server.post(Chat.path, request | {"max_tokens": 2}).json())
+    assert said.reasoning and not said.text
+    assert not is_replayed(server, first, said)
+
+
+def test_white_space_within_a_continued_text_counts(serve, agent):
+    server = serve(agent("minimax"), "-t", 1, "-c", 4096)
+    first, start = question(0, False), Entry("assistant", reasoning="First:\n")
+    request = Chat().request(SYSTEM, [first, start], True) | {"continue_final_message": True}
+    said = Chat().reply(server.post(Chat.path, request).json())
+    assert said.calls
+    assert is_replayed(server, first, replace(said, reasoning=f"First:\n{said.reasoning}"))
+    assert not is_replayed(server, first, replace(said, reasoning=f"First:\n  {said.reasoning}"))
 
 
 @pytest.mark.parametrize("dialect", MARKS)
@@ -201,11 +244,14 @@ def test_slots_are_saved_erased_and_restored(serve, model, tmp_path):
     def act(server, slot, action, name="a.bin"):
         return server.post(f"/slots/{slot}?action={action}", {"filename": name})
 
+    slots.mkdir()
+    (slots / ".synod-killed").write_text("what a kill during a save left")
     cached(server, id_slot=1)
     cached(server, [5, 6, 7])
     assert act(server, 0, "save", "b.bin").json()["n_saved"] == 3
     saved = act(server, 1, "save").json()
     assert (saved["n_saved"], saved["n_written"]) == (200, (slots / "a.bin").stat().st_size)
+    assert sorted(path.name for path in slots.iterdir()) == ["a.bin", "b.bin"]
     assert server.post("/slots/1?action=erase", None).json() == {"id_slot": 1, "n_erased": 200}
     assert (cached(server), cached(server, [5, 6, 7])) == (0, 2)
 
@@ -262,3 +308,31 @@ def test_a_picture_is_cached_by_its_content(serve, tmp_path):
     assert ask(third, other)[1] == changed
     third.post("/slots/0?action=restore", {"filename": "slot"})
     assert ask(third, picture) == (1, expected)
+
+
+def test_a_video_is_cached_chunk_by_chunk(serve, tmp_path):
+    options = [write_model(tmp_path / "model"), "-t", 1, "-c", 1024, "--device", "reference"]
+    frames = [noise(112, 56, seed=index) for index in range(8)]
+
+    def ask(server, frames, **fields):
+        path = write_video(tmp_path / "film.mov", frames, 2, "-c:v", "png")
+        film = {"type": "video_url", "video_url": {"url": data_url(path.read_bytes(), "video/mp4")}}
+        request = {"messages": [{"role": "user", "content": [film]}], "max_tokens": 1} | fields
+        request |= {"logprobs": True, "top_logprobs": 9, "ignore_eos": True}
+        body = server.post(Chat.path, request).json()
+        return body["timings"], body["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+
+    first = serve(*options, "--cache-dir", tmp_path / "cache")
+    _, expected = ask(first, frames)
+    kill(first, tmp_path / "cache")
+    second = serve(*options, "--cache-dir", tmp_path / "cache")
+    timings, again = ask(second, frames)
+    assert (timings["prompt_n"], again) == (1, expected)
+
+    other = [*frames[:-1], frames[0]]
+    timings, changed = ask(second, other)
+    marks = "<|media_begin|>video<|media_content|>"
+    before = f"<|im_start|>user\n00:00:00.000{marks}<|media_end|>00:00:02.000{marks}"
+    text = second.post("/tokenize", {"content": before}).json()["tokens"]
+    assert timings["cache_n"] == len(text) + 4 * 2
+    assert changed == ask(second, other, cache_prompt=False)[1] != expected

@@ -9,6 +9,7 @@
 #include <thread>
 
 #include "cache/page_store.h"
+#include "cache/prefix_tree.h"
 #include "cache/turn_store.h"
 #include "engine/cache_identity.h"
 #include "engine/served.h"
@@ -252,6 +253,67 @@ TEST_F(PrefixCache, TheDiskKeepsItsLimitAndWhatCostsMostToRead) {
   EXPECT_GE(ask_anew(prompt).cached, 192);
 }
 
+TEST_F(PrefixCache, TheUsualLimitOfAFolderYetToBeMadeFollowsItsFileSystem) {
+  const double half = std::min<uint64_t>(fs::space("/dev").available / 2, uint64_t{64} << 30);
+  EXPECT_NEAR(cache::Folder("/dev/not/yet").usual_limit(0), half, half / 100);
+}
+
+TEST_F(PrefixCache, TurnsKeepTheLimitOfAFolderThatNoPageFits) {
+  const uint64_t limit = 4 * cache::Folder::footprint(1);
+  {
+    cache::PageStore store({.folder = folder, .limit = limit, .page_bytes = kPageBytes});
+    cache::TurnStore turns(folder);
+    for (Token reply = 0; reply < 40; ++reply) {
+      turns.add({}, {{}, {reply}});
+      EXPECT_FALSE(store.takes(0));
+    }
+  }
+  EXPECT_LE(cache::Folder(folder).survey().bytes, limit);
+}
+
+TEST_F(PrefixCache, ALookupTriesOnlyTheLatestOfManyTurnsInOnePlace) {
+  cache::TurnStore turns(folder);
+  for (Token reply = 0; reply < 200; ++reply) turns.add({}, {{}, {reply}});
+  std::vector<Token> tried;
+  turns.find({}, [&](const cache::Turn& turn) { return tried.push_back(turn.reply[0]), false; });
+  ASSERT_EQ(tried.size(), 64);
+  EXPECT_EQ(tried.front(), 199);
+}
+
+TEST_F(PrefixCache, AThriftyTreeMovesIdlePagesOnlyWhileAnotherTierHasRoom) {
+  // Eight conversations of two pages each, one after another.
+  const auto pages_used = [&](int64_t ram_pages, bool disk) {
+    Engine engine = open(kReference);
+    PagedCache& device = engine.cache();
+    const cache::PageStore::Setup setup = {.folder = folder, .page_bytes = kPageBytes};
+    cache::PrefixTree tree(device, ram_pages * kPageBytes,
+                           disk ? std::make_unique<cache::PageStore>(setup) : nullptr, true);
+    const auto chain_of = [](cache::Symbol one) {
+      return cache::Chain(std::vector(2 * kPageRows, one));
+    };
+    int32_t used = 0;
+    for (const int64_t expected : {0, 2}) {
+      for (cache::Symbol one = 0; one < 8; ++one) {
+        const cache::Chain chain = chain_of(one);
+        auto place = tree.open();
+        PageTable pages = tree.advance(place, chain, chain.size(), 1h).pages;
+        EXPECT_EQ(std::ssize(pages), expected);
+        while (pages.size() < 2 && tree.make_room(1)) {
+          pages.push_back(device.take());
+          tree.add(place, chain.page(0), pages.back());
+        }
+        used = std::max(used, std::ranges::max(pages) + 1);
+        tree.close(place);
+        device.resize(pages, 0);
+      }
+    }
+    return used;
+  };
+  EXPECT_EQ(pages_used(100, false), 2);
+  EXPECT_EQ(pages_used(0, true), 2);
+  EXPECT_EQ(pages_used(0, false), 16);
+}
+
 TEST_F(PrefixCache, PagesThatWerePrunedUnderARunningServerAreWrittenAgain) {
   {
     Served served(kReference, on_disk());
@@ -291,6 +353,9 @@ TEST_F(PrefixCache, WhatAKilledWriterLeftIsRemoved) {
   cache::File alive = cache::File::create(folder / "incoming");
   alive.append(cache::bytes_of(prompt));
   std::ofstream(folder / "incoming" / ".synod-killed") << "SYNODKV\n";
+  const fs::path empty = folder / "incoming" / ".synod-empty";
+  std::ofstream{empty};
+  fs::last_write_time(empty, fs::last_write_time(empty) - 1h);
   expect_one_warning(199, "interrupted");
   EXPECT_THAT(cache::names_in(folder / "incoming"), ElementsAre(alive.path().filename()));
 }
