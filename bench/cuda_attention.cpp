@@ -66,7 +66,7 @@ class Bench {
     };
     const double time = seconds(step) / layers;
     // As few as either form of latent attention needs for the scores and the results.
-    const int each = !model_.shape.latent ? 256 : rows < 192 ? 1088 : 320;
+    const int each = !model_.shape.latent ? 256 : rows < 512 ? 1088 : 320;
     const double products = 1.0 * each * model_.heads * rows * (depth + rows / 2.0);
     fmt::print(
         "  {:5} rows at {:5} {:9.1f} us {:4.0f}% of memory {:4.0f}% of arithmetic\n", rows, depth,

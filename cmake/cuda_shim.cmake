@@ -24,6 +24,8 @@ target_link_libraries(check_cuda_shim PRIVATE synod_cuda_shim synod_conformance)
 foreach(part 1 2)
   add_test(NAME cuda_shim_${part} COMMAND check_cuda_shim -v --part ${part}/2)
 endforeach()
+add_test(NAME cuda_shim_large COMMAND check_cuda_shim -v attention/128/ latent-attention/512/few)
+set_tests_properties(cuda_shim_large PROPERTIES ENVIRONMENT EMULATED_GPU_LARGE=1)
 
 # The whole program on the emulated card. What is named first takes the place of the engine's own.
 add_executable(synod_shim $<TARGET_OBJECTS:synod> src/engine/placement/gpus.cpp)

@@ -254,7 +254,7 @@ void add_paged_cases(std::vector<Case>& cases) {
   add("minimax", "prompt", Extent::large, minimax, {{100, 300}});
   add("kimi", "deep", Extent::large, kimi, {{16400, 1}});
   add("kimi", "prompt", Extent::large, kimi, {{20, 60}});
-  add("512", "deep-prompt", Extent::large, latent, {{1500, 270}});
+  add("512", "deep-prompt", Extent::large, latent, {{1500, 300}});
   add("512", "end", Extent::large, latent, {{262143, 1}});
 }
 

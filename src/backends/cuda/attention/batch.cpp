@@ -11,7 +11,7 @@ constexpr int64_t kScratchSlack = 4096;
 // Fewer keys than this do not repay a long stretch's partial results.
 constexpr int kLeastKeys = 512;
 // Of blocks, for many rows: a last one that is not full then matters little.
-constexpr int kWaves = 4;
+constexpr int kWaves = 8;
 
 int64_t blocks_across(const FlashShape& shape, const Attend& attend, int64_t rows) {
   return ceil_div(rows * attend.group, shape.queries());
@@ -22,6 +22,19 @@ int64_t blocks_across(const FlashShape& shape, const Attend& attend, int64_t row
 int64_t rough_length(const Stretch& stretch) {
   const auto length = static_cast<uint64_t>(std::max(stretch.position + stretch.rows, 2048));
   return round_up(static_cast<int64_t>(length), static_cast<int64_t>(std::bit_floor(length) / 4));
+}
+
+// The number of splits, up to `most`, that best fills whole waves. Each costs about a hundredth.
+int64_t filling_splits(int64_t blocks, int64_t wave, int64_t most) {
+  const auto time = [&](int64_t splits) {
+    return static_cast<double>(ceil_div(blocks * splits, wave) * (100 + splits)) /
+           static_cast<double>(splits);
+  };
+  int64_t best = 1;
+  for (int64_t splits = 2; splits <= most; ++splits) {
+    if (time(splits) < time(best)) best = splits;
+  }
+  return best;
 }
 
 // Gives every block about as many keys, with as many blocks as the card runs at once.
@@ -38,7 +51,11 @@ Division divide(const Queue& queue, const FlashShape& shape, const Attend& atten
   for (const Stretch& stretch : batch.stretches) {
     int64_t splits = blocks * rough_length(stretch) / work;
     if (!few) splits = std::min<int64_t>(splits, stretch.position / kLeastKeys);
-    division.add(stretch.rows, static_cast<int32_t>(std::clamp<int64_t>(splits, 1, most_splits)));
+    splits = std::clamp<int64_t>(splits, 1, most_splits);
+    if (!few && batch.stretches.size() == 1) {
+      splits = filling_splits(work / rough_length(stretch), blocks / kWaves, splits);
+    }
+    division.add(stretch.rows, static_cast<int32_t>(splits));
   }
   return division;
 }
@@ -51,14 +68,15 @@ size_t shared_bytes(const FlashShape& shape, const Attend& attend) {
 
 }  // namespace
 
-std::vector<Batch> batches_of(const RowMap& map, int64_t long_rows, int64_t most_rows,
-                              bool whole_long) {
+std::vector<Batch> batches_of(const RowMap& map,
+                              const std::function<bool(const Stretch&)>& counts_as_long,
+                              int64_t most_rows, bool whole_long) {
   // With nothing known, each row stands alone.
   const std::vector<Stretch> singles(map.stretches.empty() ? map.positions.rows : 0, {.rows = 1});
   std::vector<Batch> batches;
   int64_t row = 0;
   for (Stretch rest : map.stretches.empty() ? std::span(singles) : map.stretches) {
-    const bool is_long = rest.rows >= long_rows;
+    const bool is_long = counts_as_long(rest);
     while (rest.rows > 0) {
       const int64_t bands = is_long && whole_long ? 1 : ceil_div(rest.rows, most_rows);
       const auto rows = static_cast<int32_t>(ceil_div(rest.rows, bands));

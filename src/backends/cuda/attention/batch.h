@@ -1,6 +1,7 @@
 // How a step's rows are dealt to launches of the attention kernel.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "backends/cuda/attention/flash.h"
@@ -15,10 +16,11 @@ struct Batch {
   bool is_long = false;
 };
 
-// A stretch is long from `long_rows` on. No batch has more than `most_rows`, but for a long one if
+// No batch has more than `most_rows`, but for a long one if
 // `whole_long`.
-std::vector<Batch> batches_of(const RowMap& map, int64_t long_rows, int64_t most_rows,
-                              bool whole_long = false);
+std::vector<Batch> batches_of(const RowMap& map,
+                              const std::function<bool(const Stretch&)>& counts_as_long,
+                              int64_t most_rows, bool whole_long = false);
 
 // The scratch memory that a row needs for its partial results, for each split.
 int64_t partial_row_bytes(int64_t heads, int64_t value_dim);

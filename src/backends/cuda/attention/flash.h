@@ -108,6 +108,8 @@ inline constexpr FlashShape kFew256 = {256, 256, 4, 1};
 inline constexpr FlashShape kFewLatent = {576, 512, 8, 1, KeyKind::latent};
 inline constexpr FlashShape kMany80 = {80, 80, 4, 2};
 inline constexpr FlashShape kMany128 = {128, 128, 4, 2};
+// For an F16 cache, on cards that hold two such blocks at once.
+inline constexpr FlashShape kMany128Deep = {128, 128, 4, 2, KeyKind::plain, 64};
 inline constexpr FlashShape kManyExpanded = {192, 128, 4, 2, KeyKind::expanded};
 inline constexpr int kKeyTail = 64;
 

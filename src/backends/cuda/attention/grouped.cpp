@@ -17,11 +17,14 @@ void check_width(int64_t width, int most, const char* what) {
               what, most, width);
 }
 
-const FlashKernel& kernel_for(const Attend& attend, bool many) {
+const FlashKernel& kernel_for(const Queue& queue, const Attend& attend, bool many) {
   const int width = std::max(attend.keys.width, attend.values.width);
   if (width > kMany128.key_dim) return kFlash<kFew256>;
   if (!many) return kFlash<kFew128>;
-  return width > kMany80.key_dim ? kFlash<kMany128> : kFlash<kMany80>;
+  if (width <= kMany80.key_dim) return kFlash<kMany80>;
+  constexpr size_t kDeepBytes = kMany128Deep.own_bytes() + 2 * kMany128Deep.tile_bytes();
+  const bool deep = !attend.rounded() && queue.shared_limit() >= 2 * kDeepBytes;
+  return deep ? kFlash<kMany128Deep> : kFlash<kMany128>;
 }
 
 // The rows that a launch may have.
@@ -50,8 +53,8 @@ void attend_batch(Queue& queue, Attend attend, const Batch& batch, Plane copy = 
     move_rows(queue, {move}, batch.rows);
     attend.queries = move.to;
   }
-  attend_split(queue, kernel_for(attend, batch.is_long), attend, batch, attend.values.rotated(),
-               copy.from_row(batch.first_row));
+  attend_split(queue, kernel_for(queue, attend, batch.is_long), attend, batch,
+               attend.values.rotated(), copy.from_row(batch.first_row));
 }
 
 }  // namespace
@@ -79,9 +82,10 @@ void run(Queue& queue, const op::Attention& op, const Staged& copy) {
       Move::into(attend.keys, Plane::of(op.k, shape.key_dim, shape.key_dim), shape.heads);
   const Move values =
       Move::into(attend.values, Plane::of(op.v, shape.value_dim, shape.value_dim), shape.heads);
-  const std::vector<Batch> batches =
-      batches_of(op.rows, std::max<int64_t>(kFewRows + 1, kManyQueries / attend.group),
-                 band_rows(queue, attend));
+  const auto is_long = [&](const Stretch& stretch) {
+    return stretch.rows > kFewRows && stretch.rows * attend.group >= kManyQueries;
+  };
+  const std::vector<Batch> batches = batches_of(op.rows, is_long, band_rows(queue, attend));
   // A block can cache its own new keys only if they are all in its stretch.
   if (op.q.rows <= kFewRows && batches.size() == 1 && !op.rows.stretches.empty()) {
     attend.new_keys = keys;

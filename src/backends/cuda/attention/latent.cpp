@@ -12,8 +12,11 @@
 namespace synod::cuda {
 namespace {
 
-// The two forms take as much arithmetic at 171 rows.
-constexpr int kLeastExpanded = 192;
+// The forms take equal times on an H200 at 128 rows with nothing before them, and at 288 rows far
+// into a context. Absorbing a row costs as much as attending to 1,800 keys.
+bool repays_expansion(const Stretch& stretch) {
+  return int64_t{stretch.rows - 128} * 1800 + int64_t{stretch.rows - 288} * stretch.position >= 0;
+}
 
 struct Sizes {
   explicit Sizes(const op::LatentAttention& op)
@@ -143,9 +146,11 @@ void expanded(Queue& queue, const op::LatentAttention& op, const Batch& batch) {
 
 void run(Queue& queue, const op::LatentAttention& op) {
   const Plane cache = Plane::keys_of(op.cache);
-  const std::vector<Batch> batches =
-      batches_of(op.rows, can_expand(op) ? kLeastExpanded : INT32_MAX,
-                 rows_that_fit(queue, absorbed_row_bytes(Sizes(op), cache)), true);
+  const auto expands = [&](const Stretch& stretch) {
+    return can_expand(op) && repays_expansion(stretch);
+  };
+  const std::vector<Batch> batches = batches_of(
+      op.rows, expands, rows_that_fit(queue, absorbed_row_bytes(Sizes(op), cache)), true);
   const Move append = Move::into(cache, Plane::of(op.latent, 0, op.latent.cols), 1);
   if (batches.size() == 1 && !batches[0].is_long) return absorbed(queue, op, batches[0], append);
   move_rows(queue, {append}, op.q.rows, Places::of(op.rows));

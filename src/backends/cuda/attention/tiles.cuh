@@ -69,7 +69,9 @@ class TileRing {
   static constexpr bool kHasValues = kShape.kind != KeyKind::latent;
   static constexpr bool kHasTails = kShape.kind == KeyKind::expanded;
 
-  __device__ __forceinline__ bool rounded() const { return !kHasTails && attend_.rounded(); }
+  __device__ __forceinline__ bool rounded() const {
+    return !kHasTails && kKeys == kSlabRows && attend_.rounded();
+  }
 
   __device__ __forceinline__ int page_of(int key) const {
     return table_ && key < end_ ? table_[key / kPageRows] : 0;
@@ -153,32 +155,57 @@ class TileRing {
   template <int kDim>
   __device__ __forceinline__ void widen(uint8_t* to, const uint8_t* from, const Plane& plane,
                                         int rows) const {
-    constexpr int kPieces = kDim / 8;
-    const int code_bytes = plane.code_bytes();
-#pragma unroll 2
-    for (unsigned piece = threadIdx.x; piece < kKeys * kPieces; piece += kThreads) {
-      const int row = piece / kPieces;
-      const int column = piece % kPieces * 8;
-      uint4 numbers = {};
-      if (row < rows && column < plane.width) {
-        if (plane.rounded()) {
-          const uint8_t* slab = from + row / kSlabRows * kSlabRows * plane.stride;
-          const auto* scales = reinterpret_cast<const uint16_t*>(slab + kSlabRows * code_bytes);
-          const uint32_t scale = scales[(row % kSlabRows * plane.width + column) / kCacheBlock];
-          const int at = plane.rotated() ? column / 32 * 16 + column % 16 : column;
-          const uint2 raw =
-              *reinterpret_cast<const uint2*>(slab + row % kSlabRows * code_bytes + at);
+    if (plane.type == Numbers::q8_0) {
+      widen<kDim, Numbers::q8_0>(to, from, plane.width, rows);
+    } else if (plane.type == Numbers::q4_0) {
+      widen<kDim, Numbers::q4_0>(to, from, plane.width, rows);
+    } else if constexpr (kHasValues) {
+      widen<kDim, Numbers::f16>(to, from, plane.width, rows);
+    }
+  }
+
+  // With no branches, and all of a thread's loads before its stores, so that their waits overlap.
+  template <int kDim, Numbers kType>
+  __device__ __forceinline__ void widen(uint8_t* to, const uint8_t* from, unsigned width,
+                                        int rows) const {
+    constexpr unsigned kAcross = kDim / 8;
+    constexpr int kPieces = (kKeys * kAcross + kThreads - 1) / kThreads;
+    constexpr int kAtOnce = kPieces % 4 == 0 && kType != Numbers::f16 ? 4
+                            : kPieces % 3 == 0                        ? 3
+                                                                      : 1;
+    constexpr bool kNibbles = kType == Numbers::q4_0;
+    const unsigned code_bytes = kNibbles ? width / 2 : width;
+    const auto* scales = reinterpret_cast<const uint16_t*>(from + kSlabRows * code_bytes);
+#pragma unroll 1
+    for (unsigned first = threadIdx.x; first < kKeys * kAcross; first += kAtOnce * kThreads) {
+      uint4 numbers[kAtOnce];
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const unsigned piece = first + i * kThreads;
+        const bool there =
+            static_cast<int>(piece / kAcross) < min(rows, kKeys) && piece % kAcross * 8 < width;
+        const unsigned index = there ? piece / kAcross * width + piece % kAcross * 8 : 0;
+        if constexpr (kType == Numbers::f16) {
+          numbers[i] = there ? *reinterpret_cast<const uint4*>(from + 2 * index) : uint4{};
+        } else {
+          const uint32_t scale = scales[index / kCacheBlock];
+          const uint2 raw = *reinterpret_cast<const uint2*>(
+              from + (kNibbles ? index / 32 * 16 + index % 16 : index));
           const auto biased = [&](uint32_t word) {
-            return plane.rotated() ? word >> column % 32 / 16 * 4 & 0x0F0F0F0F : word ^ 0x80808080;
+            return kNibbles ? word >> index % 32 / 16 * 4 & 0x0F0F0F0F : word ^ 0x80808080;
           };
           // -1032 and -1152
-          numbers = widen({biased(raw.x), biased(raw.y)}, plane.rotated() ? 0xE408E408 : 0xE480E480,
-                          scale * 0x10001);
-        } else {
-          numbers = *reinterpret_cast<const uint4*>(from + row * plane.stride + 2 * column);
+          numbers[i] = widen({biased(raw.x), biased(raw.y)}, kNibbles ? 0xE408E408 : 0xE480E480,
+                             there ? scale * 0x10001 : 0);
         }
       }
-      *reinterpret_cast<uint4*>(to + row * (2 * kDim + 16) + 2 * column) = numbers;
+#pragma unroll
+      for (int i = 0; i < kAtOnce; ++i) {
+        const unsigned piece = first + i * kThreads;
+        if (kKeys * kAcross % kThreads != 0 && piece >= kKeys * kAcross) continue;
+        *reinterpret_cast<uint4*>(to + piece / kAcross * (2 * kDim + 16) + piece % kAcross * 16) =
+            numbers[i];
+      }
     }
   }
 

@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <cstdlib>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -13,7 +14,7 @@ namespace {
 
 constexpr size_t kMemory = size_t{4} << 30;
 constexpr int kMultiprocessors = 4;
-constexpr int kSharedLimit = 99 << 10;
+const size_t kSharedLimit = (std::getenv("EMULATED_GPU_LARGE") ? 227 : 99) << 10;
 constexpr int64_t kPage = 4096;
 
 struct Launch {
@@ -93,7 +94,8 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
 }
 
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
-  *value = which == cudaDevAttrMultiProcessorCount ? kMultiprocessors : kSharedLimit;
+  *value =
+      which == cudaDevAttrMultiProcessorCount ? kMultiprocessors : static_cast<int>(kSharedLimit);
   return cudaSuccess;
 }
 
