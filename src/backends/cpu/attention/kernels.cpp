@@ -12,6 +12,7 @@
 #include <limits>
 
 #include "backends/cpu/parts.h"
+#include "backends/cpu/sets/vector_name.h"
 #include "base/bits.h"
 #include "quant/half.h"
 
@@ -25,16 +26,6 @@ HWY_BEFORE_NAMESPACE();
 #include "backends/cpu/attention/words-inl.h"
 #include "backends/cpu/attention/many-inl.h"
 // clang-format on
-
-namespace synod::cpu::attention::HWY_NAMESPACE {
-
-void attend(const AttentionTask& task, std::span<float> memory) {
-  Scratch scratch(memory);
-  if (task.expansion) return attend_expanded(task, scratch);
-  task.count <= kFewQueries ? attend_few(task, scratch) : attend_many(task, scratch);
-}
-
-}  // namespace synod::cpu::attention::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
@@ -43,18 +34,16 @@ namespace synod::cpu {
 AttentionKernel attention_kernel([[maybe_unused]] std::string_view instruction_set) {
   using namespace attention;
   [[maybe_unused]] const auto allows = [&](int64_t target, std::string_view family) {
-    return (hwy::SupportedTargets() & target) != 0 && instruction_set.starts_with(family);
+    return (hwy::SupportedTargets() & target) != 0 && vector_name(instruction_set) == family;
   };
 #if HWY_TARGETS & HWY_AVX3_DL
-  if (allows(HWY_AVX3_DL, "AVX-512") || allows(HWY_AVX3_DL, "AMX")) {
-    return {"AVX-512 VNNI", N_AVX3_DL::attend};
-  }
+  if (allows(HWY_AVX3_DL, "AVX-512")) return {"AVX-512 VNNI", N_AVX3_DL::attend};
 #endif
 #if HWY_TARGETS & HWY_AVX3
   if (allows(HWY_AVX3, "AVX-512")) return {"AVX-512", N_AVX3::attend};
 #endif
 #if HWY_TARGETS & HWY_AVX2
-  if (allows(HWY_AVX2, "AVX") || allows(HWY_AVX2, "AMX")) return {"AVX2", N_AVX2::attend};
+  if (allows(HWY_AVX2, "AVX2")) return {"AVX2", N_AVX2::attend};
 #endif
 #if HWY_TARGETS & HWY_SSE4
   if (allows(HWY_SSE4, "SSE4")) return {"SSE4", N_SSE4::attend};

@@ -301,4 +301,10 @@ inline void attend_expanded(const AttentionTask& task, Scratch& scratch) {
   queries.finish();
 }
 
+inline void attend(const AttentionTask& task, std::span<float> memory) {
+  Scratch scratch(memory);
+  if (task.expansion) return attend_expanded(task, scratch);
+  task.count <= kFewQueries ? attend_few(task, scratch) : attend_many(task, scratch);
+}
+
 }  // namespace synod::cpu::attention::HWY_NAMESPACE

@@ -141,4 +141,8 @@ inline void attend(const RunAttentionTask& task) {
   }
 }
 
+inline EncoderKernels kernels(std::string_view name) {
+  return {name, gelu, gelu_tanh, layer_norm, attend, kPanel, multiply_strips};
+}
+
 }  // namespace synod::cpu::encoder::HWY_NAMESPACE

@@ -16,13 +16,7 @@ void pack_block(Tensor k, Tensor v, float* keys, float* values) {
     std::fill_n(values, Task::kBlockKeys * dim, 0.0F);
   }
   for (int64_t r = 0; r < k.rows; ++r) {
-    const float* key = host::row(k, r);
-    float* column = keys + r / Task::kStrip * Task::kStrip * dim + r % Task::kStrip;
-    for (int64_t d = 0; d < k.cols; ++d) column[d * Task::kStrip] = key[d];
-    for (int64_t d = 0; d < v.cols; d += Task::kStrip) {
-      std::copy_n(host::row(v, r) + d, std::min<int64_t>(Task::kStrip, v.cols - d),
-                  values + d * Task::kBlockKeys + r * Task::kStrip);
-    }
+    Task::pack_row(r, static_cast<int>(k.cols), host::row(k, r), host::row(v, r), keys, values);
   }
 }
 

@@ -10,6 +10,8 @@
 #include <limits>
 #include <numbers>
 
+#include "backends/cpu/sets/vector_name.h"
+
 // clang-format off
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
@@ -18,14 +20,6 @@ HWY_BEFORE_NAMESPACE();
 #include "backends/cpu/encoder/rows-inl.h"
 #include "backends/cpu/encoder/attention-inl.h"
 // clang-format on
-
-namespace synod::cpu::encoder::HWY_NAMESPACE {
-
-EncoderKernels kernels(std::string_view name) {
-  return {name, gelu, gelu_tanh, layer_norm, attend, kPanel, multiply_strips};
-}
-
-}  // namespace synod::cpu::encoder::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
@@ -55,8 +49,8 @@ std::span<const EncoderKernels> encoder_kernel_sets() {
 
 const EncoderKernels& encoder_kernels(const InstructionSet& isa) {
   const auto sets = encoder_kernel_sets();
-  const auto same = std::ranges::find(sets, isa.name, &EncoderKernels::name);
-  return same == sets.end() ? sets.front() : *same;
+  const auto same = std::ranges::find(sets, vector_name(isa.name), &EncoderKernels::name);
+  return same == sets.end() ? sets.back() : *same;
 }
 
 }  // namespace synod::cpu

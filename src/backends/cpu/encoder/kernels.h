@@ -25,6 +25,17 @@ struct RunAttentionTask {
     return kMostQueries * (2 * padded(head_dim) + 2) + int64_t{kBlockKeys} * kWidestPanel;
   }
 
+  // Writes one of a block's keys and its value.
+  static void pack_row(int64_t row, int head_dim, const float* key, const float* value, float* keys,
+                       float* values) {
+    float* column = keys + row / kStrip * kStrip * padded(head_dim) + row % kStrip;
+    for (int64_t d = 0; d < head_dim; ++d) column[d * kStrip] = key[d];
+    for (int64_t d = 0; d < head_dim; d += kStrip) {
+      std::copy_n(value + d, std::min<int64_t>(kStrip, head_dim - d),
+                  values + d * kBlockKeys + row * kStrip);
+    }
+  }
+
   int head_dim;
   float scale;
   int queries;
@@ -70,7 +81,7 @@ struct EncoderKernels {
 // The ones that this processor runs, best first.
 std::span<const EncoderKernels> encoder_kernel_sets();
 
-// Those of the same name as `isa`, or else the best: some sets differ only in their integers.
+// Those for the vectors of `isa`, or else the baseline.
 const EncoderKernels& encoder_kernels(const InstructionSet& isa);
 
 }  // namespace synod::cpu

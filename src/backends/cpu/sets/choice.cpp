@@ -6,6 +6,7 @@
 #include <string>
 
 #include "backends/cpu/sets/check.h"
+#include "backends/cpu/sets/float_check.h"
 #include "base/error.h"
 #include "base/log.h"
 
@@ -19,7 +20,8 @@ const InstructionSet& choose(std::span<const InstructionSet> sets, std::string_v
     reached |= name.size() == isa.name.size() &&
                strncasecmp(name.data(), isa.name.data(), name.size()) == 0;
     if (!reached) continue;
-    const std::optional<std::string> fault = find_fault(isa);
+    std::optional<std::string> fault = find_fault(isa);
+    if (!fault) fault = find_float_fault(isa);
     if (!fault) return isa;
     log::warning("The {} kernels are not used, because {}. Please report this.", isa.name, *fault);
   }

@@ -22,21 +22,6 @@ HWY_BEFORE_NAMESPACE();
 #include "backends/cpu/simd/vector-inl.h"
 #include "backends/cpu/simd/tile-inl.h"
 // clang-format on
-
-namespace synod::cpu::HWY_NAMESPACE {
-
-VectorKernels compiled() {
-  return {.dot = dot,
-          .multiply = multiply,
-          .add_scaled = add_scaled,
-          .gate = gate,
-          .to_half = to_half,
-          .multiply_panel = multiply_panel,
-          .read_memory = read_memory,
-          .burn = burn};
-}
-
-}  // namespace synod::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+
+namespace synod::cpu {
+
+// Whose floating-point kernels an instruction set uses: some sets differ only in their integers.
+constexpr std::string_view vector_name(std::string_view instruction_set) {
+  if (instruction_set == "AMX") return "AVX-512";
+  if (instruction_set == "AVX-VNNI") return "AVX2";
+  return instruction_set.starts_with("NEON") ? "NEON" : instruction_set;
+}
+
+}  // namespace synod::cpu
