@@ -67,8 +67,8 @@ TEST(FloatKernels, Avx512EncodesRightlyInTheModel) {
 TEST(FloatKernels, Avx512HandlesRowsAndPanelsRightlyInTheModel) {
   const InstructionSet isa = {"modelled AVX-512", wide::compiled(), portable_kernels};
   EXPECT_EQ(find_fault(isa.vector), std::nullopt);
-  std::vector<std::byte> memory(quant::random_matrix_bytes(quant::kBF16, 35, 300));
-  const quant::Matrix w = quant::random_matrix(quant::kBF16, 35, 300, 1, memory.data());
+  std::vector<std::byte> memory(quant::random_matrix_bytes(quant::kBF16, 35, 320));
+  const quant::Matrix w = quant::random_matrix(quant::kBF16, 35, 320, 1, memory.data());
   for (const int inputs : {1, 5, 12, 25}) EXPECT_LE(product_error(isa, w, inputs), kProductError);
 }
 
