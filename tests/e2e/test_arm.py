@@ -12,8 +12,10 @@ ROOT = Path(__file__).resolve().parents[2]
 COMPILER, EMULATOR = "aarch64-linux-gnu-g++", "qemu-aarch64"
 KERNELS = [f"src/backends/cpu/sets/{name}.cpp" for name in ("neon", "i8mm")]
 CPU = ("block_product", "code_formats", "inputs", "portable", "sets/check", "sets/processor")
+FLOATS = ("attention/kernels", "encoder/kernels", "sets/attention_check", "sets/float_check")
 SUPPORT = [
-    *(f"src/backends/cpu/{name}.cpp" for name in CPU),
+    "src/ops/cache_format.cpp",
+    *(f"src/backends/cpu/{name}.cpp" for name in (*CPU, *FLOATS)),
     *(f"src/base/{name}.cpp" for name in ("error", "memory", "units")),
     *sorted(str(path.relative_to(ROOT)) for path in ROOT.glob("src/quant/*.cpp")),
     "tests/arm/main.cpp",
