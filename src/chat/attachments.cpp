@@ -4,6 +4,7 @@
 #include <random>
 
 #include "base/log.h"
+#include "media/watch.h"
 
 namespace synod {
 namespace {
@@ -108,6 +109,7 @@ void Attachments::take_from(Conversation& conversation, const media::Loader& loa
         if (source->url.empty()) throw Error("it has no URL.");
         part = add(loader.load(source->kind, source->url));
       } catch (const Error& error) {
+        media::Watch::check();  // being stopped is no fault of the picture's
         const char* kind = source->kind == media::Kind::image ? "image" : "video";
         if (failures++ == 0) {
           first_failure =

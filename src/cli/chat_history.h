@@ -2,6 +2,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "chat/attachments.h"
@@ -29,6 +30,8 @@ class ChatHistory {
 
   // It goes before the text of the next turn. Throws an Error if the template has no place for it.
   void attach(media::Picture picture);
+  // Takes back all that was attached to the next turn. False if there was nothing.
+  bool detach() { return !std::exchange(attached_, {}).empty(); }
   // The next turn, which is not part of the history until it is recorded.
   Turn ask(std::string question) const;
   void record(const Turn& turn, std::string_view reply);

@@ -9,6 +9,7 @@
 #include "engine/placement/placement.h"
 #include "engine/placement/prediction.h"
 #include "engine/placement/report.h"
+#include "formats/hub_projector.h"
 
 namespace synod {
 namespace {
@@ -214,7 +215,8 @@ std::string to_text(const Checkpoint& checkpoint, const Plan& plan,
 }
 
 void inspect_files(const Checkpoint& checkpoint, const Options& options) {
-  const EngineOptions engine = planning_options(options);
+  EngineOptions engine = planning_options(options);
+  engine.mmproj = find_mmproj(options.model, checkpoint, engine);
   const Plan plan = make_plan(checkpoint, engine);
   const std::optional<Forecast> forecast = Forecaster(engine).forecast(plan);
   if (options.json) {
@@ -234,6 +236,7 @@ void inspect_repository(const hub::Repository& repository, const hub::Ref& name,
   Json entries = Json::array();
   std::string refusal;
   bool any_supported = false;
+  std::optional<std::map<std::string, hub::File>> projectors;
   for (const hub::Variant& variant : variants) {
     Json entry;
     entry["name"] = variant.name;
@@ -249,6 +252,15 @@ void inspect_repository(const hub::Repository& repository, const hub::Ref& name,
       entry.update(to_json(*checkpoint, plan, forecast));
       if (variants.size() == 1) details = to_text(*checkpoint, plan, forecast) + "\n";
       outcome = "supported; " + verdict(plan);
+      if (wants_mmproj(*checkpoint, engine)) {
+        if (!projectors) projectors = hub::list_projectors(repository);
+        if (const auto found = projectors->find(variant.name); found != projectors->end()) {
+          const hub::File& file = found->second;
+          entry["mmproj"] = file.path;
+          entry["mmproj_bytes"] = file.size;
+          outcome += fmt::format("; {} adds vision, and {}", file.path, format_bytes(file.size));
+        }
+      }
     } catch (const ModelError& error) {
       entry["supported"] = false;
       entry["reason"] = refusal = error.what();

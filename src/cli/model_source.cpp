@@ -32,12 +32,15 @@ std::shared_ptr<const Checkpoint> open_model(const std::string& model,
                               : std::filesystem::path(model));
 }
 
+// Only Kimi's GGUFs can have a tower that Synod runs, and they go by this name.
+bool wants_mmproj(const Checkpoint& checkpoint, const EngineOptions& options) {
+  return options.vision && options.mmproj.empty() && checkpoint.architecture() == "deepseek2";
+}
+
 std::string find_mmproj(const std::string& model, const Checkpoint& checkpoint,
                         const EngineOptions& options) {
   const std::optional<hub::Ref> name = hub_name(model);
-  // Only Kimi's GGUFs can have a tower that Synod runs, and they go by this name.
-  const bool may_see = options.vision && checkpoint.architecture() == "deepseek2";
-  if (!name || !may_see || !options.mmproj.empty()) return options.mmproj;
+  if (!name || !wants_mmproj(checkpoint, options)) return options.mmproj;
   try {
     EngineOptions trial = options;
     trial.mmproj = hub::resolve_projector(*name, hub::find_cached(*name).value_or(""));

@@ -21,6 +21,9 @@ hub::Check download_check(const EngineOptions& options);
 std::shared_ptr<const Checkpoint> open_model(const std::string& model,
                                              const EngineOptions& options);
 
+// Whether a model from the hub would look for an mmproj file in its repository.
+bool wants_mmproj(const Checkpoint& checkpoint, const EngineOptions& options);
+
 // The mmproj file to use: the one that `options` names, or else that of a GGUF model's repository
 // on the hub, which it downloads. Trouble with that one is a warning, and gives "" as none does.
 std::string find_mmproj(const std::string& model, const Checkpoint& checkpoint,

@@ -1,5 +1,8 @@
 #include <unistd.h>
 
+#include <cstdlib>
+#include <filesystem>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/text_file.h"
@@ -16,6 +19,7 @@
 #include "cli/template_variables.h"
 #include "engine/media_prompt.h"
 #include "formats/checkpoint.h"
+#include "media/watch.h"
 
 namespace synod {
 namespace {
@@ -125,19 +129,43 @@ std::optional<ChatHistory::Turn> try_to_ask(const ChatHistory& history, const st
   return std::nullopt;
 }
 
+// No shell has read the path. A terminal quotes a file that is dropped on it, or escapes its
+// spaces.
+std::string typed_path(std::string_view text) {
+  if (std::error_code ignored; std::filesystem::exists(text, ignored)) return std::string(text);
+  std::string path;
+  if (const char* home = std::getenv("HOME"); home && text.starts_with("~/")) {
+    path = home;
+    text.remove_prefix(1);
+  }
+  char quote = 0;
+  for (size_t at = 0; at < text.size(); ++at) {
+    const char letter = text[at];
+    if (quote == 0 && (letter == '\'' || letter == '"') && text.find(letter, at + 1) != text.npos) {
+      quote = letter;
+    } else if (letter == quote) {
+      quote = 0;
+    } else {
+      path += letter == '\\' && quote == 0 && at + 1 < text.size() ? text[++at] : letter;
+    }
+  }
+  return path;
+}
+
 // Whether the message is "/image FILE" or "/video FILE".
 bool try_to_attach(ChatHistory& history, std::string_view message, const Options& options,
                    const Plan& plan) {
-  const bool image = message.starts_with("/image ");
-  if (!image && !message.starts_with("/video ")) return false;
-  std::string_view path = without_spaces(message.substr(message.find(' ')));
-  // Terminals put quotes around a file that is dropped on them.
-  if (path.size() > 2 && path.front() == '\'' && path.back() == '\'') {
-    path = path.substr(1, path.size() - 2);
-  }
+  const std::string_view command = message.substr(0, message.find(' '));
+  if (command != "/image" && command != "/video") return false;
+  const std::string path = typed_path(without_spaces(message.substr(command.size())));
+  const InterruptScope stops_the_reading;
+  const media::Watch watch([] {
+    if (interrupted()) throw Error("it was stopped, and is left out.");
+  });
   try {
-    const media::Kind kind = image ? media::Kind::image : media::Kind::video;
-    history.attach(read_picture(kind, std::string(path), options, plan));
+    if (path.empty()) throw Error("{} needs the name of a file.", command);
+    const media::Kind kind = command == "/image" ? media::Kind::image : media::Kind::video;
+    history.attach(read_picture(kind, path, options, plan));
     log::info("It will go with the next message.");
   } catch (const Error& error) {
     log::warning("{}", harmless(error.what()));
@@ -167,7 +195,10 @@ void chat(const Options& options, Conversation start) {
     }
     const InterruptScope stops_the_reply;
     const std::optional<ChatHistory::Turn> turn = try_to_ask(history, *message, engine.plan());
-    if (!turn) continue;
+    if (!turn) {
+      if (history.detach()) log::warning("Its pictures are taken back too.");
+      continue;
+    }
     const std::string reply = printer.reply(request_for(*turn, options, model), turn->opening);
     // A message that was stopped before any reply is taken back.
     if (!reply.empty() || !interrupted()) history.record(*turn, reply);

@@ -5,12 +5,14 @@
 
 #include <algorithm>
 #include <chrono>
+#include <exception>
 #include <memory>
 
 #include "base/bits.h"
 #include "base/error.h"
 #include "media/file.h"
 #include "media/url.h"
+#include "media/watch.h"
 
 namespace synod::media {
 namespace {
@@ -73,7 +75,11 @@ class Request {
     curl_easy_setopt(curl, CURLOPT_WRITEDATA, this);
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETFUNCTION, &open_socket);
     curl_easy_setopt(curl, CURLOPT_OPENSOCKETDATA, this);
+    curl_easy_setopt(curl, CURLOPT_XFERINFOFUNCTION, &on_progress);
+    curl_easy_setopt(curl, CURLOPT_NOPROGRESS, 0L);
+    Watch::check();
     const CURLcode code = curl_easy_perform(curl);
+    Watch::check();
     if (code == CURLE_COULDNT_CONNECT && refused_) {
       throw Error("its host is on a private network, so --allow-media-host must name it.");
     }
@@ -97,6 +103,16 @@ class Request {
     if (body.size() + count > kMostFileBytes) return 0;
     body.append(bytes, count);
     return count;
+  }
+
+  // Nothing may be thrown through libcurl, so `perform` asks again.
+  static int on_progress(void*, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
+    try {
+      Watch::check();
+      return 0;
+    } catch (const std::exception&) {
+      return 1;
+    }
   }
 
   // The address is checked here, where it can no longer change.

@@ -12,11 +12,12 @@
 
 #include "base/error.h"
 #include "media/decode.h"
+#include "media/watch.h"
 
 namespace synod::media {
 namespace {
 
-constexpr int kSilentSeconds = 120;
+constexpr std::chrono::seconds kLongestSilence{120};
 constexpr int64_t kMostFramePixels = int64_t{8192} * 8192;
 constexpr size_t kMostTextBytes = 256 << 20;
 
@@ -44,6 +45,17 @@ int wait_for(pid_t process) {
   while (waitpid(process, &status, 0) < 0 && errno == EINTR) {
   }
   return status;
+}
+
+void wait_for_output(const File& pipe) {
+  const auto deadline = std::chrono::steady_clock::now() + kLongestSilence;
+  pollfd wanted{.fd = pipe.descriptor(), .events = POLLIN};
+  do {
+    Watch::check();
+    if (std::chrono::steady_clock::now() > deadline) {
+      throw Error("FFmpeg gave nothing for {} seconds.", kLongestSilence.count());
+    }
+  } while (poll(&wanted, 1, static_cast<int>(Watch::kInterval.count())) <= 0);
 }
 
 }  // namespace
@@ -74,11 +86,8 @@ FfmpegRun::~FfmpegRun() {
 size_t FfmpegRun::read(std::span<uint8_t> buffer) {
   size_t filled = 0;
   while (filled < buffer.size()) {
-    pollfd wanted{.fd = output_->descriptor(), .events = POLLIN};
-    const int ready = poll(&wanted, 1, kSilentSeconds * 1000);
-    if (ready == 0) throw Error("FFmpeg gave nothing for {} seconds.", kSilentSeconds);
-    const ssize_t count =
-        ready < 0 ? -1 : ::read(wanted.fd, &buffer[filled], buffer.size() - filled);
+    wait_for_output(*output_);
+    const ssize_t count = ::read(output_->descriptor(), &buffer[filled], buffer.size() - filled);
     if (count == 0 || (count < 0 && errno != EINTR)) break;
     if (count > 0) filled += count;
   }
@@ -93,6 +102,7 @@ std::string FfmpegRun::finish() {
     if (text.size() > kMostTextBytes) throw Error("the video has too many frames.");
   }
   const int status = wait_for(std::exchange(process_, 0));
+  Watch::check();  // Ctrl-C reaches FFmpeg too
 
   // Its own words hold addresses and the file's text, so only their meaning is passed on.
   const std::string messages = messages_.start(1 << 16);

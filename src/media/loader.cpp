@@ -7,6 +7,7 @@
 
 #include "base/log.h"
 #include "media/url.h"
+#include "media/watch.h"
 
 namespace synod::media {
 namespace {
@@ -18,9 +19,9 @@ constexpr size_t kKeptBytes = size_t{1} << 30;
 class DecodingTurn {
  public:
   DecodingTurn() {
-    std::unique_lock lock(mutex_);
-    ended_.wait(lock, [] { return running_ < 2; });
-    ++running_;
+    do {
+      Watch::check();
+    } while (!try_to_start());
   }
   ~DecodingTurn() {
     const std::lock_guard lock(mutex_);
@@ -31,6 +32,13 @@ class DecodingTurn {
   DecodingTurn& operator=(const DecodingTurn&) = delete;
 
  private:
+  static bool try_to_start() {
+    std::unique_lock lock(mutex_);
+    if (!ended_.wait_for(lock, Watch::kInterval, [] { return running_ < 2; })) return false;
+    ++running_;
+    return true;
+  }
+
   static inline std::mutex mutex_;
   static inline std::condition_variable ended_;
   static inline int running_ = 0;

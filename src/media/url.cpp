@@ -87,7 +87,8 @@ std::string read_local(std::string_view rest, const std::string& folder) {
   const fs::path root = fs::canonical(folder, failed);
   if (failed) throw Error("the server's --media-path cannot be read: {}.", failed.message());
   for (const fs::path& candidate : {root / name, root / name.relative_path()}) {
-    const fs::path path = fs::canonical(candidate, failed);
+    // Or "../secret/../media/a.png" would tell whether that folder exists.
+    const fs::path path = fs::canonical(candidate.lexically_normal(), failed);
     const bool inside = !failed && std::ranges::mismatch(root, path).in1 == root.end();
     if (inside && fs::is_regular_file(path, failed)) return File::open(path).read_all();
   }

@@ -17,6 +17,8 @@ namespace {
 
 // Their list must fit in one argument of FFmpeg's.
 constexpr int64_t kMostSamples = 4096;
+// Recordings by browsers and of screens have no steady rate. They state none, or their clock's.
+constexpr double kClockRate = 1000;
 
 struct Stream {
   Size size;  // as shown, which is after any rotation
@@ -31,6 +33,18 @@ double ratio(const std::string& text) {
   return std::sscanf(text.c_str(), "%lf/%lf", &over, &under) == 2 && under > 0 ? over / under : 0;
 }
 
+// The vendor takes the stated average. Failing that, `guessed` counts if the frames' times bear it
+// out, for it is not rounded as they are.
+double frame_rate(double stated, double guessed, std::span<const double> times) {
+  if (stated > 0 && stated < kClockRate) return stated;
+  if (stated > 0) guessed = stated;
+  if (times.empty()) return guessed;
+  const auto [first, last] = std::ranges::minmax(times);
+  if (last == first) return guessed;
+  const double measured = static_cast<double>(times.size() - 1) / (last - first);
+  return std::abs(guessed - measured) < measured / 100 ? guessed : measured;
+}
+
 // Counting packets is quick, and all but a few files have one for each frame.
 Stream probe(const File& file, bool by_decoding) {
   std::vector<std::string> options = {
@@ -40,25 +54,29 @@ Stream probe(const File& file, bool by_decoding) {
       "default=noprint_wrappers=1",
       "-show_entries",
       "stream=width,height,avg_frame_rate,r_frame_rate,nb_read_frames:stream_side_data=rotation:"
-      "packet=flags"};
+      "packet=pts_time,flags"};
   if (by_decoding) options.emplace_back("-count_frames");
   std::istringstream lines(FfmpegRun("ffprobe", file, options, {}).finish());
   Stream stream;
   std::map<std::string, std::string> facts;
+  std::vector<double> times;
   for (std::string line; std::getline(lines, line);) {
     // An edit list discards the packets outside the part that was kept.
     if (line.starts_with("flags=")) stream.frames += line.find('D') == std::string::npos;
+    if (double time = 0; std::sscanf(line.c_str(), "pts_time=%lf", &time) == 1) {
+      times.push_back(time);
+    }
     const size_t equals = line.find('=');
     facts.try_emplace(line.substr(0, equals), line.substr(equals + 1));
   }
+  if (std::ssize(times) < stream.frames) times.clear();  // some containers time only a few
   const auto number = [&](const char* key) { return std::atoll(facts[key].c_str()); };
   if (by_decoding) stream.frames = number("nb_read_frames");
   if (stream.frames == 0) throw Error("the file holds no frames of video.");
   if (number("width") == 0) damaged("video", "its frames have no size");
   stream.size = checked_size(number("width"), number("height"));
   if (std::abs(number("rotation")) % 180 == 90) std::swap(stream.size.width, stream.size.height);
-  stream.rate = ratio(facts["avg_frame_rate"]);
-  if (stream.rate <= 0) stream.rate = ratio(facts["r_frame_rate"]);
+  stream.rate = frame_rate(ratio(facts["avg_frame_rate"]), ratio(facts["r_frame_rate"]), times);
   if (stream.rate <= 0) damaged("video", "it has no frame rate");
   return stream;
 }

@@ -2,6 +2,10 @@
 
 #include <nlohmann/json.hpp>
 
+#include "media/watch.h"
+#include "server/model_pool.h"
+#include "server/service.h"
+
 namespace synod {
 namespace {
 
@@ -37,6 +41,10 @@ const HttpRoute& Dispatcher::admit(Exchange& exchange) const {
 }
 
 void Dispatcher::answer(const HttpRoute& route, Exchange& exchange) const {
+  const media::Watch watch([&] {
+    if (exchange.client_gone()) throw ClientGone();
+    service_.models().throw_if_stopping();
+  });
   try {
     route.handler(exchange, service_);
   } catch (const ClientGone&) {

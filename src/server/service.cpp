@@ -6,6 +6,7 @@
 #include "chat/attachments.h"
 #include "chat/json_values.h"
 #include "engine/media_prompt.h"
+#include "media/watch.h"
 #include "server/running_generation.h"
 
 namespace synod {
@@ -55,7 +56,9 @@ EncodedPrompt encode_replayed(const OpenedModel& model, const ApiJob& job,
   return prompt;
 }
 
+// This runs on the scheduler's thread, so every request would wait for a download or a decoder.
 ReplyRequest predicted_prompt(const OpenedModel& model, ChatJob job) {
+  const media::Watch watch([] { throw Error("A picture would have to be fetched or decoded."); });
   EncodedPrompt prompt = encode(model, prepare(model, job));
   return {.prompt = std::move(prompt.tokens), .media = std::move(prompt.media)};
 }

@@ -248,11 +248,27 @@ def test_flags_allow_a_folder_and_hosts(serve, model, host, tmp_path):
     for url in ["../media.png", "%2e%2e/media.png", "link.png", tmp_path / "media.png", "", "no"]:
         assert "no such file inside" in shown(server, image(f"file://{url}"))
 
+    # The answer does not depend on what exists outside.
+    (tmp_path / "there").mkdir()
+    for name in ["there", "absent"]:
+        assert shown(server, image(f"file://../{name}/../media/a b.png")) == IMAGE
+
     assert shown(server, image(f"{host.url}/to/127.0.0.1/a.png")) == IMAGE
     assert "HTTP status 404" in shown(server, image(f"{host.url}/b.png"))
     # Only * covers this name, and * does not cover loopback.
     assert "private network" in shown(server, image(f"{host.url}/to/localhost/c.png"))
     assert "/c.png" not in host.paths
+
+
+def test_reading_ahead_fetches_nothing(serve, model, host, shared_data):
+    template = shared_data / "templates" / "Kimi-K2.5.jinja"
+    flags = ["--chat-template-file", template, "--allow-media-host", "127.0.0.1"]
+    server = serve(model, "-t", 1, "-v", *flags)
+    fields = {"logit_bias": {"65": 100}, "chat_template_kwargs": {"thinking": False}}
+    answer = reply(server, asking(image(f"{host.url}/a.png")), **fields)
+    assert answer["choices"][0]["message"]["content"] == "A"
+    server.wait_for_log("Nothing is read ahead. A picture")
+    assert host.paths == ["/a.png"]
 
 
 def test_a_repositorys_mmproj_comes_with_its_model(synod, tmp_path):
@@ -261,19 +277,31 @@ def test_a_repositorys_mmproj_comes_with_its_model(synod, tmp_path):
     (tmp_path / "a.png").write_bytes(WIDE)
     hub = MockHub()
 
-    def run(home, *flags, status=0):
+    def environment(home, offline=None):
         env = {"HF_ENDPOINT": hub.url, "HF_HOME": tmp_path / home, "no_proxy": "*"}
-        env |= {"HF_HUB_CACHE": None, "HF_HUB_OFFLINE": None, "HF_TOKEN": None}
+        return env | {"HF_HUB_CACHE": None, "HF_HUB_OFFLINE": offline, "HF_TOKEN": None}
+
+    def inspect(*flags, offline=None):
+        result = synod("inspect", NAME, "--json", *flags, env=environment("one", offline))
+        return json.loads(result.stdout)
+
+    def run(home, *flags, status=0):
+        env = environment(home)
         hub.requests.clear()
         return synod("run", NAME, "-p", "What?", "-n", 1, *flags, env=env, status=status).stderr
 
     try:
         hub.publish(files | {"mmproj-F32.gguf": b"not wanted", "mmproj-F16.gguf": tower})
+        [variant] = inspect()["variants"]
+        assert (variant["mmproj"], variant["mmproj_bytes"]) == ("mmproj-F16.gguf", len(tower))
+        assert "mmproj" not in inspect("--no-mmproj")["variants"][0]
+        assert hub.sent("mmproj-F16.gguf") == 0
         run("one", "--no-mmproj")
         assert hub.sent("mmproj-F16.gguf") == 0
         for asks in (True, False):
             run("one", "--image", tmp_path / "a.png")
             assert bool(hub.requests) == asks
+        assert inspect(offline="1")["vision"]
         hub.publish(files)
         for asks in (True, False):
             assert "only text" in run("two", "--image", tmp_path / "a.png", status=1)

@@ -239,6 +239,19 @@ def test_ordinary_videos(frames_of, tmp_path):
     assert differing(range(30), [pixels for _, pixels in found], expected) == []
 
 
+def test_a_recording_with_no_steady_rate_is_sampled_by_its_times(frames_of, tmp_path):
+    # Like a browser's: about ten frames a second, on a clock of milliseconds. The last is at 3 s.
+    frames = [noise(56, 28, seed=index) for index in range(31)]
+    timing = ["-vf", r"setpts=N*100+mod(N*N\,10)*7", "-r", 1000, "-fps_mode", "vfr"]
+    found = frames_of(
+        "--video", write_video(tmp_path / "a.mkv", frames, 1000, *timing, "-c:v", "png")
+    )
+    expected = [frames[index] for index in range(0, 31, 6)]
+    assert len(found) == len(expected)
+    assert differing(range(6), [pixels for _, pixels in found], expected) == []
+    assert [time for time, _ in found[::4]] == ["00:00:00.000", "00:00:02.399"]
+
+
 def test_a_bad_video_is_an_error_with_its_cause(synod, model, tmp_path):
     frames = [noise(56, 28, seed=index) for index in range(12)]
     good = write_video(tmp_path / "good.mov", frames, 2, "-c:v", "png", "-movflags", "faststart")

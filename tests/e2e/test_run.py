@@ -1,15 +1,11 @@
 """`synod run`: one reply, and the chat on a pseudo-terminal."""
 
 import json
-import os
 import re
-import select
-import subprocess
-import termios
-import time
 
 import numpy as np
 import pytest
+from terminal import Chat
 
 import checkpoints
 
@@ -128,49 +124,6 @@ def test_markers_are_hidden_but_for_those_of_reasoning(synod, tmp_path):
     assert synod("run", model, "-p", "a", "-n", 1, *only(marker)).stdout == "</think>\n"
 
 
-class Chat:
-    """The program on a terminal of its own. With -v it shows each prompt."""
-
-    def __init__(self, command):
-        self.terminal, other_end = os.openpty()
-        termios.tcsetwinsize(other_end, (40, 200))
-        self.process = subprocess.Popen(
-            list(map(str, command)),
-            preexec_fn=lambda: os.login_tty(other_end),
-            env={**os.environ, "TERM": "xterm", "LC_ALL": "C", "EDITRC": os.devnull},
-        )
-        os.close(other_end)
-        self.unread = b""
-
-    def type(self, keys):
-        os.write(self.terminal, keys.encode())
-
-    def until(self, text):
-        """What appears up to the end of `text`."""
-        wanted = text.replace("\n", "\r\n").encode()
-        deadline = time.monotonic() + 60
-        while wanted not in self.unread:
-            wait = max(0, deadline - time.monotonic())
-            assert select.select([self.terminal], [], [], wait)[0], self.unread
-            try:
-                self.unread += os.read(self.terminal, 65536)
-            except OSError:
-                pytest.fail(f"the program ended: {self.unread}")
-        before, found, self.unread = self.unread.partition(wanted)
-        return (before + found).decode().replace("\r\n", "\n")
-
-    def until_ready(self):
-        shown = self.until("\x1b[?2004h") + self.until("> ")
-        # The editor shows its prompt just before it takes over the keyboard.
-        while termios.tcgetattr(self.terminal)[3] & termios.ICANON and self.process.poll() is None:
-            time.sleep(0.005)
-        return shown
-
-    def say(self, keys):
-        self.type(keys + "\r")
-        return self.until_ready()
-
-
 @pytest.fixture
 def start_chat(synod, model):
     chats = []
@@ -182,9 +135,7 @@ def start_chat(synod, model):
 
     yield start
     for chat in chats:
-        chat.process.kill()
-        chat.process.wait()
-        os.close(chat.terminal)
+        chat.close()
 
 
 def test_a_chat_remembers_and_reuses_its_turns(start_chat):

@@ -59,4 +59,15 @@ fs::path resolve_projector(const Ref& ref, const fs::path& model) {
   return cache.add(cached->commit, variant);
 }
 
+std::map<std::string, File> list_projectors(const Repository& repository) {
+  const RemoteSource source(repository.name(), repository.commit());
+  std::map<std::string, File> files;
+  for (const Variant& variant : repository.variants()) {
+    if (variant.container != Container::gguf) continue;
+    const std::string name = best_projector(source.list(), fs::path(variant.entry).parent_path());
+    if (!name.empty()) files[variant.name] = source.file(name);
+  }
+  return files;
+}
+
 }  // namespace synod::hub
