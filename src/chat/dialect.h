@@ -49,10 +49,6 @@ struct Dialect {
   // Whether thinking is turned off by empty reasoning, where the template has no switch.
   bool empty_reasoning_is_off = false;
 
-  // What the template prints for a video, and what replaces that for each chunk, after its time.
-  std::string_view video_placeholder;
-  std::string_view video_chunk;
-
   // Optional. Edits a template that cannot run as it is.
   void (*mend_template)(std::string& template_text) = nullptr;
   // Optional. The last change to a conversation, in which each result follows its call and has

@@ -140,8 +140,6 @@ Dialect kimi_dialect() {
                       .section_close = kSectionClose},
           .layout = "",
           .empty_reasoning_is_off = true,
-          .video_placeholder = "<|kimi_k25_video_placeholder|>",
-          .video_chunk = "<|media_begin|>video<|media_content|><|media_pad|><|media_end|>",
           .mend_template = mend_template,
           .adapt = adapt};
 }
