@@ -7,7 +7,6 @@
 #include <random>
 
 #include "backends/cuda/cuda_backend.h"
-#include "backends/cuda/products/arguments.h"
 #include "ops/ops.h"
 #include "quant/random_matrix.h"
 
@@ -26,7 +25,7 @@ class Bench {
                limits_.bytes_per_second / 1e9, limits_.f32_multiply_adds_per_second / 1e12);
   }
 
-  void dense(const quant::Format& format, int64_t outputs, int64_t cols, bool sweep = false) {
+  void dense(const quant::Format& format, int64_t outputs, int64_t cols) {
     const std::vector bands(outputs / kBand, matrix(format, kBand, cols));
     const auto bytes = static_cast<double>(bands[0].bytes() * bands.size());
     std::vector<Weight> copies(std::clamp(static_cast<int>(kBeyondCaches / bytes), 4, 32));
@@ -42,11 +41,10 @@ class Bench {
         }
       };
       report(rows, seconds(step) / std::ssize(copies), bytes, rows * outputs * cols);
-      if (sweep && rows <= 8) sweep_all(step, copies.size());
     }
   }
 
-  void experts(const quant::Format& format, int64_t hidden, int64_t width, bool sweep = false) {
+  void experts(const quant::Format& format, int64_t hidden, int64_t width) {
     const std::vector wide(kExperts, matrix(format, width, hidden));
     const std::vector tall(kExperts, matrix(format, hidden, width));
     const GatedWeights weights = {card_->load(wide), card_->load(wide), card_->load(tall)};
@@ -59,7 +57,8 @@ class Bench {
       std::vector<Routes> rounds;
       for (int64_t round = 0; round < 8; ++round) {
         std::vector<int32_t> ids(rows * kTopK);
-        for (int64_t i = 0; i < std::ssize(ids); ++i) ids[i] = (round * rows * kTopK + i) % kExperts;
+        for (int64_t i = 0; i < std::ssize(ids); ++i)
+          ids[i] = (round * rows * kTopK + i) % kExperts;
         rounds.push_back({{ops_.input(ids).address, rows, kTopK, kTopK}, inputs(rows, kTopK)});
       }
       const auto step = [&] {
@@ -68,26 +67,10 @@ class Bench {
       report(rows, seconds(step) / 8,
              3.0 * wide[0].bytes() * std::min<int64_t>(rows * kTopK, kExperts),
              3 * rows * kTopK * hidden * width);
-      if (sweep && rows == 1) sweep_all(step, 8);
     }
   }
 
  private:
-  void sweep_all(const std::function<void()>& step, double n) {
-    for (int prefetch : {0, 7}) {
-      fmt::print("      pf{}", prefetch);
-      for (int stages : {2, 3, 4}) {
-        fmt::print(" | s{}", stages);
-        for (int warps : {8, 16, 24, 48, 96}) {
-          cuda::tuning = {stages, warps, 8, prefetch};
-          fmt::print(" {:.1f}", seconds(step) / n * 1e6);
-        }
-      }
-      fmt::print("\n");
-    }
-    cuda::tuning = {};
-  }
-
   quant::Matrix matrix(const quant::Format& format, int64_t rows, int64_t cols) {
     std::byte* data = memory_.emplace_back(quant::random_matrix_bytes(format, rows, cols)).data();
     return quant::random_matrix(format, rows, cols, random_(), data);
@@ -121,9 +104,10 @@ class Bench {
 
   void report(int64_t rows, double time, double bytes, int64_t multiply_adds) {
     if (rows == 1) one_row_ = time;
-    fmt::print("  {:4} rows {:8.1f} us {:6.2f}x one row {:4.0f}% of memory {:4.0f}% of arithmetic\n",
-               rows, time * 1e6, time / one_row_, 100 * bytes / time / limits_.bytes_per_second,
-               100.0 * multiply_adds / time / limits_.f32_multiply_adds_per_second);
+    fmt::print(
+        "  {:4} rows {:8.1f} us {:6.2f}x one row {:4.0f}% of memory {:4.0f}% of arithmetic\n", rows,
+        time * 1e6, time / one_row_, 100 * bytes / time / limits_.bytes_per_second,
+        100.0 * multiply_adds / time / limits_.f32_multiply_adds_per_second);
   }
 
   std::unique_ptr<Accelerator> card_;
@@ -145,13 +129,13 @@ int main() try {
   using namespace synod;
   cuda::kKind.list();
   Bench bench;
-  bench.dense(quant::kQ8_0, 8192, 3072, true);
-  bench.dense(quant::kQ8_0, 3072, 6144, true);
-  bench.dense(quant::kF32, 256, 3072, true);
-  bench.dense(quant::kQ8_0, 7168, 8192, true);
+  bench.dense(quant::kQ8_0, 8192, 3072);
+  bench.dense(quant::kQ8_0, 3072, 6144);
+  bench.dense(quant::kF32, 256, 3072);
+  bench.dense(quant::kQ8_0, 7168, 8192);
   for (const char* name : {"BF16", "FP8", "Q6_K"}) bench.dense(format_named(name), 7168, 8192);
-  bench.experts(quant::kQ4_0, 3072, 1536, true);
-  bench.experts(quant::kQ4_0, 7168, 2048, true);
+  bench.experts(quant::kQ4_0, 3072, 1536);
+  bench.experts(quant::kQ4_0, 7168, 2048);
   bench.experts(quant::kInt4, 7168, 2048);
   for (const char* name : {"FP8", "Q4_K", "IQ2_XXS"}) bench.experts(format_named(name), 3072, 1536);
 } catch (const std::exception& error) {

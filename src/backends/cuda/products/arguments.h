@@ -1,6 +1,9 @@
 // What the two product kernels take, and how they are started.
 #pragma once
 
+#include <cstdio>
+#include <cstdlib>
+
 #include "backends/cuda/products.h"
 #include "backends/cuda/weights.h"
 
@@ -67,10 +70,13 @@ void sort_members(Queue& queue, Product& product, int inputs);
 struct Tuning {
   int stages = 2;
   int warps = 24;
-  int most_warps = 8;
-  int prefetch = 1;
-  int tile_rows = 128;
+  int least_warps = 2;
+  int most_warps = 16;
 };
-inline Tuning tuning;
+inline Tuning tuning = [] {
+  Tuning t;
+  if (const char* e = std::getenv("TUNE")) std::sscanf(e, "%d,%d,%d,%d", &t.stages, &t.warps, &t.least_warps, &t.most_warps);
+  return t;
+}();
 
 }  // namespace synod::cuda

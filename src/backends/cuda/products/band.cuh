@@ -7,54 +7,30 @@
 
 namespace synod::cuda {
 
-// One matrix of a stack.
-struct Source {
-  const uint8_t* data;
-  const uint8_t* scales;
-  int scale_phase;
-  float factor;
+// Row `index` of one of a stack's matrices. Rows past the end repeat the last one.
+__device__ __forceinline__ Row row_of(const Stack& w, int matrix, int index) {
+  index = min(index, w.rows - 1);
+  const Address data = w.data + (w.data_table ? w.data_table[matrix] : 0);
+  const Address scales =
+      w.scales + (w.scale_table && w.scale_bytes > 0 ? w.scale_table[matrix] : 0);
+  const int64_t tile = (index + w.scale_phase) >> w.scale_rows_log2;
+  return {reinterpret_cast<const uint8_t*>(data) + int64_t{index} * w.stride,
+          reinterpret_cast<const uint8_t*>(scales) + tile * w.scale_stride,
+          w.factor != 0 ? *reinterpret_cast<const float*>(data + w.factor) : 1};
+}
 
-  static __device__ __forceinline__ Source of(const Stack& w, int index) {
-    const Address data = w.data + (w.data_table ? w.data_table[index] : 0);
-    const Address scales =
-        w.scales + (w.scale_table && w.scale_bytes > 0 ? w.scale_table[index] : 0);
-    return {reinterpret_cast<const uint8_t*>(data), reinterpret_cast<const uint8_t*>(scales),
-            w.scale_phase, w.factor != 0 ? *reinterpret_cast<const float*>(data + w.factor) : 1};
-  }
-
-  __device__ __forceinline__ const uint8_t* row(const Stack& w, int index) const {
-    return data + int64_t{index} * w.stride;
-  }
-  __device__ __forceinline__ const uint8_t* row_scales(const Stack& w, int index) const {
-    return scales + int64_t{(index + scale_phase) >> w.scale_rows_log2} * w.scale_stride;
-  }
-};
-
-// Eight rows from each of two matrices, or from one. The lane that gets the products of a gate row
-// then gets those of its up row too.
+// A warp's sixteen rows: eight from each of two matrices, or all from one. Four lanes share rows g
+// and g + 8, so the lane that gets the products of a gate row gets those of its up row too.
 struct Band {
   static constexpr int kRows = 16;
 
-  Source upper;
-  Source lower;
-  int upper_row;
-  int lower_row;
+  Row rows[2];
 
-  // The band that gives outputs from `first` on.
-  static __device__ __forceinline__ Band of(const Product& p, int matrix, int first) {
-    const Source upper = Source::of(p.w, matrix);
-    if (p.up.rows == 0) return {upper, upper, first, first + 8};
-    return {upper, Source::of(p.up, matrix), first, first};
-  }
-
-  // Rows past the end repeat the last one.
-  __device__ __forceinline__ const uint8_t* row(const Stack& w, int r) const {
-    const int index = min((r < 8 ? upper_row : lower_row - 8) + r, w.rows - 1);
-    return (r < 8 ? upper.data : lower.data) + int64_t{index} * w.stride;
-  }
-  __device__ __forceinline__ const uint8_t* row_scales(const Stack& w, int r) const {
-    return r < 8 ? upper.row_scales(w, min(upper_row + r, w.rows - 1))
-                 : lower.row_scales(w, min(lower_row + r - 8, w.rows - 1));
+  // A lane's part of the band that gives outputs from `first` on.
+  static __device__ __forceinline__ Band of(const Product& p, int matrix, int first, int lane) {
+    const int index = first + lane / 4;
+    return {{row_of(p.w, matrix, index),
+             p.up.rows > 0 ? row_of(p.up, matrix, index) : row_of(p.w, matrix, index + 8)}};
   }
 };
 
@@ -62,12 +38,14 @@ struct Band {
 // two for its scales. Bytes past a row's end are zeros, which every format reads as finite.
 template <class D>
 struct Stage {
+  static constexpr int kLongestChunk = 256;  // in bytes
+
   Chunk chunk;
   int pieces;
   int pitch;  // an odd number of pieces, which puts eight rows in different banks
 
-  __host__ __device__ __forceinline__ Stage(const Stack& w, bool few_rows)
-      : chunk(D::chunk(w, few_rows)),
+  explicit __host__ __device__ __forceinline__ Stage(const Stack& w)
+      : chunk(D::chunk(w)),
         pieces((chunk.bytes + chunk.slack + 15) / 16),
         pitch(((pieces + (D::kStagesScales ? 2 : 0)) | 1) * 16) {}
 
@@ -99,36 +77,45 @@ struct Stage {
                                         int lane) const {
     const int each = chunk_bytes(w);
     const int before = index * each;
-    if constexpr (D::kSteps > 0) {
+    const int t = lane % 4;
+    to += lane / 4 * pitch;
 #pragma unroll
-      for (int first = 0; first < Band::kRows * pieces; first += kWarp) {
-        const int r = (first + lane) / pieces;
-        if (r >= Band::kRows) break;
-        fetch_piece(to + r * pitch, band.row(w, r) + before, first + lane - r * pieces, each,
-                    w.row_bytes - before);
-      }
-    } else {
-      for (int r = lane / 4; r < Band::kRows; r += 8) {
-        for (int piece = lane % 4; piece < pieces; piece += 4) {
-          fetch_piece(to + r * pitch, band.row(w, r) + before, piece, each, w.row_bytes - before);
+    for (int half = 0; half < 2; ++half) {
+      const uint8_t* from = band.rows[half].codes + before;
+      uint8_t* row = to + half * 8 * pitch;
+      if (before + each <= w.row_bytes) {
+        // Nearly every chunk is whole, and then a piece costs one instruction.
+        const int skew = chunk.slack > 0 ? shift(from) : 0;
+        const uint8_t* mine = from - skew + 16 * t;
+#pragma unroll
+        for (int at = 0; at < kLongestChunk + 16; at += 64) {
+          if (at < each + chunk.slack && (at + 64 <= each || at + 16 * t < skew + each)) {
+            copy_async(row + 16 * t + at, mine + at);
+          }
+        }
+      } else {
+#pragma unroll 1
+        for (int piece = t; piece < pieces; piece += 4) {
+          fetch_piece(row, from, piece, each, w.row_bytes - before);
         }
       }
     }
     if constexpr (D::kStagesScales) {
-      const int r = lane / 2;
       const int skipped = scales_before(w, index);
-      fetch_piece(to + r * pitch + 16 * pieces, band.row_scales(w, r) + skipped, lane % 2,
+      fetch_piece(to + t / 2 * 8 * pitch + 16 * pieces,
+                  (t < 2 ? band.rows[0].scales : band.rows[1].scales) + skipped, t % 2,
                   scales_before(w, 1), w.scale_row_bytes - skipped);
     }
   }
 
+  // One of the lane's two rows, as fetched to `from`.
   __device__ __forceinline__ Row row(const uint8_t* from, const Stack& w, const Band& band,
-                                     int index, int r) const {
-    const uint8_t* at = from + r * pitch;
-    const uint8_t* scales = band.row_scales(w, r) + scales_before(w, index);
-    return {at + (chunk.slack > 0 ? shift(band.row(w, r) + index * chunk_bytes(w)) : 0),
-            D::kStagesScales ? at + 16 * pieces + shift(scales) : scales,
-            r < 8 ? band.upper.factor : band.lower.factor};
+                                     int index, int half, int lane) const {
+    const Row& whole = band.rows[half];
+    const uint8_t* at = from + (8 * half + lane / 4) * pitch;
+    const uint8_t* scales = whole.scales + scales_before(w, index);
+    return {at + (chunk.slack > 0 ? shift(whole.codes + index * chunk_bytes(w)) : 0),
+            D::kStagesScales ? at + 16 * pieces + shift(scales) : scales, whole.factor};
   }
 };
 

@@ -36,7 +36,7 @@ struct PlainDecoder {
   static constexpr bool kScaled = true;
   static constexpr bool kTwoParts = false;
   static constexpr bool kStagesScales = false;  // they lie in a plane, and are copied too
-  static constexpr int kSteps = 8;              // of 32 columns in a few rows' chunk; 0: it varies
+  static constexpr int kSteps = 8;  // of 32 columns in a chunk; zero if that varies
 
   static constexpr uint32_t kOne = 0x3F803F80;
   static constexpr uint32_t kMinusZero = 0x80008000;
@@ -70,7 +70,7 @@ template <>
 struct DecoderOf<Decoder::q4_0> : PlainDecoder {
   static constexpr bool kSplit = true;
 
-  static __host__ __device__ Chunk chunk(const Stack&, bool) { return {256, 144, 12}; }
+  static __host__ __device__ Chunk chunk(const Stack&) { return {256, 144, 12}; }
 
   // `odd` is step % 2, which decides the block's alignment.
   static __device__ __forceinline__ Fragment decode(const Stack&, Row row, int step, int odd,
@@ -89,11 +89,10 @@ struct DecoderOf<Decoder::q4_0> : PlainDecoder {
 
 template <>
 struct DecoderOf<Decoder::q8_0> : PlainDecoder {
+  static constexpr int kSteps = 4;
   static constexpr bool kSplit = true;
 
-  static __host__ __device__ Chunk chunk(const Stack&, bool few_rows) {
-    return few_rows ? Chunk{256, 272, 12} : Chunk{128, 136, 12};
-  }
+  static __host__ __device__ Chunk chunk(const Stack&) { return {128, 136, 12}; }
 
   // 128 plus the low seven bits, less 128, or less 256 where the sign bit is set.
   static __device__ __forceinline__ uint32_t widen(uint32_t codes, uint32_t selector) {
@@ -116,7 +115,7 @@ template <>
 struct DecoderOf<Decoder::int4> : PlainDecoder {
   static constexpr bool kStagesScales = true;
 
-  static __host__ __device__ Chunk chunk(const Stack&, bool) { return {256, 128, 0}; }
+  static __host__ __device__ Chunk chunk(const Stack&) { return {256, 128, 0}; }
 
   static __device__ __forceinline__ Fragment decode(const Stack&, Row row, int step, int, int t) {
     const uint32_t codes = word(row.codes + 16 * step + 4 * t);
@@ -133,11 +132,10 @@ struct DecoderOf<Decoder::int4> : PlainDecoder {
 
 template <>
 struct DecoderOf<Decoder::fp8> : PlainDecoder {
+  static constexpr int kSteps = 4;
   static constexpr bool kStagesScales = true;
 
-  static __host__ __device__ Chunk chunk(const Stack&, bool few_rows) {
-    return few_rows ? Chunk{256, 256, 8} : Chunk{128, 128, 8};
-  }
+  static __host__ __device__ Chunk chunk(const Stack&) { return {128, 128, 8}; }
 
   // An E4M3 number's bits, moved to a BF16's places, are 2^-120 of it.
   static __device__ __forceinline__ uint32_t widen(uint32_t codes, uint32_t selector) {
@@ -148,18 +146,16 @@ struct DecoderOf<Decoder::fp8> : PlainDecoder {
     const uint2 codes = *reinterpret_cast<const uint2*>(row.codes + 32 * step + 8 * t);
     return {.pairs = {widen(codes.x, 0x9180), widen(codes.x, 0xB3A2), widen(codes.y, 0x9180),
                       widen(codes.y, 0xB3A2)},
-            .scale = __uint_as_float(word(row.scales + step / 4 * 4))};
+            .scale = __uint_as_float(word(row.scales))};
   }
 };
 
 template <>
 struct DecoderOf<Decoder::bf16> : PlainDecoder {
   static constexpr bool kScaled = false;
-  static constexpr int kSteps = 4;
+  static constexpr int kSteps = 2;
 
-  static __host__ __device__ Chunk chunk(const Stack&, bool few_rows) {
-    return few_rows ? Chunk{128, 256, 0} : Chunk{64, 128, 0};
-  }
+  static __host__ __device__ Chunk chunk(const Stack&) { return {64, 128, 0}; }
 
   static __device__ __forceinline__ Fragment decode(const Stack&, Row row, int step, int, int t) {
     const uint4 pairs = *reinterpret_cast<const uint4*>(row.codes + 64 * step + 16 * t);
@@ -174,7 +170,7 @@ struct DecoderOf<Decoder::elements> : PlainDecoder {
   static constexpr bool kTwoParts = true;
   static constexpr int kSteps = 2;
 
-  static __host__ __device__ Chunk chunk(const Stack&, bool) { return {64, 256, 15}; }
+  static __host__ __device__ Chunk chunk(const Stack&) { return {64, 256, 15}; }
 
   // The row's scale is that of this column.
   static __device__ __forceinline__ float value(int type, Row row, int col) {

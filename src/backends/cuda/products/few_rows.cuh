@@ -1,6 +1,6 @@
 // Products for at most 16 inputs, with each weight read and decoded once.
 //
-// A block takes one band of weight rows. Its warps take turns at the band's chunks, each through a
+// A block takes one band of weight rows. Its warps each take a run of the band's chunks, through a
 // ring of stages of its own, and their sums are added in a fixed order at the end. A format's scale
 // multiplies the sum of each 32 columns in F32, so its weights count exactly.
 //
@@ -66,27 +66,22 @@ struct alignas(16) Segments {
 // For up to 8 * kOctets inputs.
 template <class D, int kOctets>
 struct FewRows {
-  static constexpr int kThreads = 256;
-  static constexpr int kBlocks = kOctets == 1 ? 3 : 2;
+  static constexpr int kThreads = kOctets == 1 ? 768 : 512;  // which bounds its registers
   static constexpr bool kOrdersItself = true;
   using Kind = Product::Kind;
 
   Product p;
   int stages;
-  bool prefetches;
 
   // A place in the run of all segments' chunks.
   struct Cursor {
+    int left;  // of this warp's
     int segment;
     int chunk;
-
-    __device__ __forceinline__ void advance(int by, int chunks) {
-      for (chunk += by; chunk >= chunks; chunk -= chunks) ++segment;
-    }
+    Band band;
   };
 
   static __device__ __forceinline__ uint4 inputs(const uint16_t* x, int step, int t) {
-    if (!x) return {0, 0, 0, 0};
     if constexpr (D::kSplit) {
       const uint2 low = *reinterpret_cast<const uint2*>(x + 32 * step + 4 * t);
       const uint2 high = *reinterpret_cast<const uint2*>(x + 32 * step + 4 * t + 16);
@@ -131,7 +126,7 @@ struct FewRows {
     const int warps = static_cast<int>(blockDim.x) / kWarp;
     const int part = static_cast<int>(blockIdx.y);  // a head, or a segment
     const int first = static_cast<int>(blockIdx.x) * (p.up.rows > 0 ? 8 : 16);
-    const Stage<D> stage(p.w, true);
+    const Stage<D> stage(p.w);
     const int chunks = stage.chunks(p.w);
     auto& segments = *reinterpret_cast<Segments*>(shared_memory());
     uint8_t* const ring = shared_memory() + sizeof(Segments) + warp * stages * stage.bytes();
@@ -149,58 +144,57 @@ struct FewRows {
       if (p.kind == Kind::from_experts) count = segments.count;
       matrix = segments.experts[part];
     }
-    const auto band_of = [&](int segment) {
-      return Band::of(p, p.kind == Kind::from_experts ? segments.experts[segment] : matrix, first);
+    const int turns = (count * chunks + warps - 1) / warps;
+    const int start = warp * turns;
+    Cursor here = {min(turns, count * chunks - start), start / chunks, start % chunks};
+    const auto find_band = [&](Cursor& at) {
+      if (at.left <= 0) return;
+      at.band = Band::of(p, p.kind == Kind::from_experts ? segments.experts[at.segment] : matrix,
+                         first, lane);
     };
-
-    Cursor here = {0, 0};
-    here.advance(warp, chunks);
+    const auto advance = [&](Cursor& at) {
+      --at.left;
+      if (++at.chunk < chunks) return;
+      at.chunk = 0;
+      ++at.segment;
+      find_band(at);
+    };
+    find_band(here);
     Cursor ahead = here;
     const auto fetch = [&](int slot) {
-      if (ahead.segment < count) {
-        stage.fetch(ring + slot * stage.bytes(), p.w, band_of(ahead.segment), ahead.chunk, lane);
-        ahead.advance(warps, chunks);
+      if (ahead.left > 0) {
+        stage.fetch(ring + slot * stage.bytes(), p.w, ahead.band, ahead.chunk, lane);
+        advance(ahead);
       }
       commit_copies();
     };
 #pragma unroll 1
     for (int slot = 0; slot < stages; ++slot) fetch(slot);
-    if (prefetches) {
-      for (int segment = ahead.segment; segment < count; ++segment) {
-        const Band band = band_of(segment);
-        for (int r = warp; r < Band::kRows; r += warps) {
-          const int start = p.kind == Kind::heads ? stages * warps * stage.chunk_bytes(p.w) : 0;
-          for (int at = start + 128 * lane; at < p.w.row_bytes; at += 128 * kWarp) {
-            prefetch(band.row(p.w, r) + at);
-          }
-        }
-      }
-    }
     if (!waits_first) wait_for_earlier();
     if (p.out.weighted && thread < p.x.rows) segments.weigh(p.routes, matrix, thread);
 
     const int g = lane / 4;
     const int t = lane % 4;
+    // Lanes with no input of their own repeat the last one.
+    const uint16_t* starts[kOctets];
+#pragma unroll
+    for (int j = 0; j < kOctets; ++j) {
+      starts[j] = reinterpret_cast<const uint16_t*>(p.x.address) + part * p.x.head_step +
+                  min(8 * j + g, static_cast<int>(p.x.rows) - 1) * p.x.stride;
+    }
     float sums[kOctets][4] = {};
 #pragma unroll 1
-    for (int slot = 0; here.segment < count; slot = slot + 1 == stages ? 0 : slot + 1) {
-      const uint16_t* x[kOctets];
-#pragma unroll
-      for (int j = 0; j < kOctets; ++j) {
-        const int input = 8 * j + g;
-        x[j] = input < p.x.rows ? reinterpret_cast<const uint16_t*>(p.x.address) +
-                                      input * p.x.stride + (part + here.segment) * p.x.head_step +
-                                      here.chunk * stage.chunk.cols
-                                : nullptr;
-      }
-      const Band band = band_of(here.segment);
-      const Row upper = stage.row(ring + slot * stage.bytes(), p.w, band, here.chunk, g);
-      const Row lower = stage.row(ring + slot * stage.bytes(), p.w, band, here.chunk, g + 8);
+    for (int slot = 0; here.left > 0; slot = slot + 1 == stages ? 0 : slot + 1) {
+      const int col =
+          here.segment * static_cast<int>(p.x.head_step) + here.chunk * stage.chunk.cols;
+      const uint8_t* fetched = ring + slot * stage.bytes();
+      const Row upper = stage.row(fetched, p.w, here.band, here.chunk, 0, lane);
+      const Row lower = stage.row(fetched, p.w, here.band, here.chunk, 1, lane);
       if constexpr (D::kSteps > 0) {
         uint4 held[D::kSteps][kOctets];
 #pragma unroll
         for (int i = 0; i < D::kSteps * kOctets; ++i) {
-          held[i / kOctets][i % kOctets] = inputs(x[i % kOctets], i / kOctets, t);
+          held[i / kOctets][i % kOctets] = inputs(starts[i % kOctets] + col, i / kOctets, t);
         }
         wait_for_stage();
 #pragma unroll
@@ -214,13 +208,13 @@ struct FewRows {
         for (int step = 0; step < steps; ++step) {
           uint4 held[kOctets];
 #pragma unroll
-          for (int j = 0; j < kOctets; ++j) held[j] = inputs(x[j], step, t);
+          for (int j = 0; j < kOctets; ++j) held[j] = inputs(starts[j] + col, step, t);
           add_step(sums, upper, lower, held, step, t);
         }
       }
       __syncwarp();
       fetch(slot);
-      here.advance(warps, chunks);
+      advance(here);
     }
 
     // Each warp leaves [inputs, 16] sums in its ring.
@@ -260,28 +254,27 @@ struct FewRows {
 
 template <class D>
 void launch_few_rows(Queue& queue, const Product& p) {
-  const Stage<D> stage(p.w, true);
+  const Stage<D> stage(p.w);
   const int64_t segments =
       std::min<int64_t>(p.routes.experts.rows * p.routes.experts.cols, p.count);
   const bool down = p.kind == Product::Kind::from_experts;
   const Grid grid = {ceil_div(p.out.cols, p.up.rows > 0 ? 8 : 16),
                      p.kind == Product::Kind::heads ? p.count : down ? 1 : segments};
 
-  // Enough warps to keep the memory busy, and no more than can share the chunks evenly.
+  // Enough warps to fill the card once, and no more than can share the chunks evenly.
   const int64_t chunks = stage.chunks(p.w) * (down ? segments : 1);
-  const int64_t wanted = std::clamp<int64_t>(
-      ceil_div(int64_t{tuning.warps} * queue.multiprocessors(), grid.x * grid.y), 2,
-      tuning.most_warps);
+  const auto room = static_cast<int64_t>(queue.shared_limit() - sizeof(Segments)) / stage.bytes();
+  const int64_t wanted =
+      std::clamp<int64_t>(int64_t{tuning.warps} * queue.multiprocessors() / (grid.x * grid.y), tuning.least_warps,
+                          std::min<int64_t>(tuning.most_warps, room / 2));
   const int64_t turns = ceil_div(chunks, wanted);
   const auto warps = static_cast<int>(ceil_div(chunks, turns));
-  const auto fitting = (queue.shared_limit() - sizeof(Segments)) / warps / stage.bytes();
-  const int stages = std::max<int>(2, std::min<int64_t>({tuning.stages, turns, (int64_t)fitting}));
+  const int stages = std::max<int>(2, std::min<int64_t>({tuning.stages, turns, room / warps}));
   const size_t shared = sizeof(Segments) + static_cast<size_t>(warps) * stages * stage.bytes();
-  const bool prefetches = p.kind == Product::Kind::heads ? tuning.prefetch & 1 : down ? tuning.prefetch & 2 : tuning.prefetch & 4;
   if (p.x.rows <= 8) {
-    queue.launch(FewRows<D, 1>{p, stages, prefetches}, grid, shared, warps * kWarp);
+    queue.launch(FewRows<D, 1>{p, stages}, grid, shared, warps * kWarp);
   } else {
-    queue.launch(FewRows<D, 2>{p, stages, prefetches}, grid, shared, warps * kWarp);
+    queue.launch(FewRows<D, 2>{p, stages}, grid, shared, warps * kWarp);
   }
 }
 

@@ -27,7 +27,7 @@ struct ManyRows {
   Product p;
 
   static size_t shared_bytes(const Stack& w) {
-    return std::max(2 * kInputBytes + 2 * kBands * Stage<D>(w, false).bytes(),
+    return std::max(2 * kInputBytes + 2 * kBands * Stage<D>(w).bytes(),
                     kInputs * (kSumPitch * 4 + 12));
   }
 
@@ -84,13 +84,13 @@ struct ManyRows {
     const int thread = static_cast<int>(threadIdx.x);
     const int lane = thread % kWarp;
     const int warp = thread / kWarp;
-    const Stage<D> stage(p.w, false);
+    const Stage<D> stage(p.w);
     const int chunks = stage.chunks(p.w);
     const int steps_a_chunk = stage.chunk.cols / kStepCols;
     const int steps = (p.w.cols + kStepCols - 1) / kStepCols;
     const int each = p.up.rows > 0 ? 8 : 16;
-    const Band bands[2] = {Band::of(p, tile.expert, first + 2 * warp * each),
-                           Band::of(p, tile.expert, first + (2 * warp + 1) * each)};
+    const Band bands[2] = {Band::of(p, tile.expert, first + 2 * warp * each, lane),
+                           Band::of(p, tile.expert, first + (2 * warp + 1) * each, lane)};
     const auto stage_at = [&](int chunk, int band) {
       return shared_memory() + 2 * kInputBytes +
              (chunk % 2 * kBands + 2 * warp + band) * stage.bytes();
@@ -100,7 +100,7 @@ struct ManyRows {
       stage.fetch(stage_at(chunk, 0), p.w, bands[0], chunk, lane);
       stage.fetch(stage_at(chunk, 1), p.w, bands[1], chunk, lane);
       // Only one copy is under way at a time, so later chunks are called to the second-level cache.
-      const uint8_t* row = lane < 16 ? bands[0].row(p.w, lane) : bands[1].row(p.w, lane - 16);
+      const uint8_t* row = lane % 4 < 2 ? (lane % 2 ? bands[0].rows[1].codes : bands[0].rows[0].codes) : (lane % 2 ? bands[1].rows[1].codes : bands[1].rows[0].codes);
       const int bytes = stage.chunk_bytes(p.w);
       const int end = min((chunk + 3) * bytes, p.w.row_bytes);
       for (int at = (chunk == 0 ? 1 : chunk + 2) * bytes; at < end; at += 128) prefetch(row + at);
@@ -138,7 +138,7 @@ struct ManyRows {
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           rows[i] =
-              stage.row(stage_at(chunk, i / 2), p.w, bands[i / 2], chunk, i % 2 * 8 + lane / 4);
+              stage.row(stage_at(chunk, i / 2), p.w, bands[i / 2], chunk, i % 2, lane);
         }
       }
       const uint8_t* held = shared_memory() + step % 2 * kInputBytes;
@@ -224,8 +224,9 @@ void launch_many_rows(Queue& queue, Product p) {
   using Kernel = ManyRows<D, kInputs>;
   if (!p.tiles) p.most_tiles = static_cast<int>(ceil_div(p.x.rows, kInputs));
   // Most of the possible tiles may be empty, so blocks take several each.
+  constexpr int kMostTileBlocks = 128;
   const Grid grid = {ceil_div(p.out.cols, p.up.rows > 0 ? 64 : 128),
-                     std::min(p.most_tiles, tuning.tile_rows), p.tiles ? 1 : p.count};
+                     std::min(p.most_tiles, kMostTileBlocks), p.tiles ? 1 : p.count};
   queue.launch(Kernel{p}, grid, Kernel::shared_bytes(p.w));
 }
 

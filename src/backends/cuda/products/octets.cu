@@ -18,8 +18,7 @@ struct DecodeRows {
     const int index = rows.rows > 0 ? *row_of(rows, blockIdx.x) : static_cast<int>(blockIdx.x);
     const int col = 8 * static_cast<int>(blockIdx.y * kThreads + threadIdx.x);
     if (index < 0 || col >= w.cols) return;
-    const Source source = Source::of(w, 0);
-    Row row = {source.row(w, index), source.row_scales(w, index), source.factor};
+    Row row = row_of(w, 0, index);
     float* to = row_of(out, blockIdx.x) + col;
     if (w.type < 0) {
       row.scales += (col >> w.scale_cols_log2) * w.scale_bytes;

@@ -32,7 +32,7 @@ struct DecoderOf<Decoder::octets> : PlainDecoder {
   static constexpr bool kScaled = false;
   static constexpr int kSteps = 0;
 
-  static __host__ __device__ Chunk chunk(const Stack& w, bool) {
+  static __host__ __device__ Chunk chunk(const Stack& w) {
     const int bytes = 256 / w.block_weights * w.block_bytes;
     return bytes > 224 ? Chunk{128, bytes / 2, 15} : Chunk{256, bytes, 15};
   }
