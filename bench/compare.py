@@ -194,7 +194,8 @@ def main() -> None:
     flag_sets = args.peer_flags or peer_flag_sets(capture([peer_program, "--help"])[0])
 
     def synod(name: str, *flags: str) -> Contender:
-        return Contender([str(args.synod.resolve()), "bench", "--json"], args.folder / name, flags)
+        program = [str(args.synod.resolve()), "bench", "--json", "--device", "cpu"]
+        return Contender(program, args.folder / name, flags)
 
     def peers(rival: Contender) -> list[Contender]:
         program = [peer_program, "-o", "json"]

@@ -12,6 +12,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -23,6 +24,8 @@ from pathlib import Path
 from typing import Any
 
 MIB = 1 << 20
+# A peer may log between its results, or fail after some.
+RESULT = re.compile(r"^  \{$.*?^  \}", re.MULTILINE | re.DOTALL)
 Result = dict[str, Any]
 
 
@@ -65,7 +68,7 @@ def name_of(result: Result) -> str:
 
 
 def measure(*commands: list[str]) -> Run:
-    """What they print, and the most of the card that they take. One that fails gives nothing."""
+    """What they print, and the most of the card that they take."""
     query = ["nvidia-smi", "-i", "0", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
     results: list[Result] = []
     with tempfile.TemporaryFile("w+") as usage:
@@ -76,8 +79,7 @@ def measure(*commands: list[str]) -> Run:
                 print(f"{time.monotonic() - start:5.1f} s: {shlex.join(command)}", file=sys.stderr)
                 if done.returncode != 0:
                     print(f"status {done.returncode}: {done.stderr[-600:]}", file=sys.stderr)
-                    continue
-                results += json.loads(done.stdout[done.stdout.index("[\n") :])
+                results += map(json.loads, RESULT.findall(done.stdout))
             watcher.terminate()
         usage.seek(0)
         peak = max(map(int, usage.read().split()), default=0)
@@ -118,7 +120,9 @@ def run_synod(model: Path, group: Group, args: argparse.Namespace, flags: list[s
 
 def compare(model: Path, group: Group, args: argparse.Namespace) -> Iterator[list[str]]:
     peers = [run_peer(peer, model, group, args) for peer in ("llama", "ik")]
-    vram = min(peer.vram for peer in peers if peer.results)
+    vram = min((peer.vram for peer in peers if peer.results), default=0)
+    if vram == 0:
+        return
     ours = run_synod(model, group, args, ["--vram", f"{vram // MIB}M"] if group.in_ram else [])
     uncached = Run({}, 0)
     if group.in_ram and not group.depth:

@@ -82,7 +82,7 @@ def take_turns(
 ) -> tuple[Program, list[Program]]:
     """After the first round, the peer goes on with those of its flags that won a test."""
     common = ["-m", str(model), "-t", str(args.threads)]
-    ours = Program([str(args.synod.resolve()), "bench", "--json", *common])
+    ours = Program([str(args.synod.resolve()), "bench", "--json", "--device", "cpu", *common])
     peers = [
         Program([str(args.peer.resolve()), "-o", "json", *common], flags, is_peer=True)
         for flags in args.peer_flags or [flags.split() for flags in PEER_FLAGS]

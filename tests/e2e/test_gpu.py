@@ -70,4 +70,5 @@ def test_pictures(check_logits, tmp_path_factory, scene):
 def test_the_evicting_placement_uses_all_three_places(synod, card, written, case):
     tests = ["-p", 0, "-n", 32, "-r", 1, "--json"]
     [result] = json.loads(synod("bench", written(case), *card, *tests, *EVICTING.split()).stdout)
-    assert all(result["experts"][key] > 0 for key in ("hits", "copied", "on_cpu", "filled_bytes"))
+    counts = result["experts"]
+    assert all(counts[key] > 0 for key in ("hits", "copied", "on_cpu", "filled_bytes")), counts
