@@ -14,8 +14,8 @@ constexpr int64_t kAttentionBand = 256 << 20;
 // Activations are kept in 16 bits, in rows padded to a multiple of 256.
 int64_t staged(int64_t rows, int64_t cols) { return 2 * (rows + 1) * round_up(cols + 1, 256); }
 
-// The inputs, the inner values, and the members sorted by expert. With few rows, every row has inner
-// values for each expert that any row chose.
+// The inputs, the inner values, and the members sorted by expert. With few rows, every row has
+// inner values for each expert that any row chose.
 int64_t gated(Tensor x, int64_t used, int64_t width, int64_t experts) {
   const int64_t members = x.rows * used;
   const int64_t few = std::min<int64_t>(x.rows, 16);

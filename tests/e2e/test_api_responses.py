@@ -54,7 +54,8 @@ def test_namespaces_and_custom_tools(server, space):
     assert "".join(summary) == CODEX.reasoning
 
     before = client.count()
-    texts = ['{ "city"  :"\\u004fslo"}', json.dumps({"input": PATCH}, ensure_ascii=False)]
+    # Another city, or the server would know the turn and count the tokens that it sampled.
+    texts = ['{ "city"  :"\\u0042ergen"}', json.dumps({"input": PATCH}, ensure_ascii=False)]
     client.history += [
         reasoning,
         call | {"arguments": texts[0]},

@@ -47,7 +47,9 @@ def check_logits(synod, card, tmp_path):
         ids, out = tmp_path / "tokens.txt", tmp_path / "logits.npy"
         ids.write_text(" ".join(map(str, tokens)))
         for chunk in (1, 5, 200):
-            synod("debug", "logits", *arguments, *card, "--tokens", ids, "-o", out, "--chunk", chunk)
+            synod(
+                "debug", "logits", *arguments, *card, "--tokens", ids, "-o", out, "--chunk", chunk
+            )
             found = errors(np.load(out), expected)
             print(f"{chunk} rows: {found}")
             assert found.within(FAST), chunk

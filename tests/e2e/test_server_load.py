@@ -59,7 +59,9 @@ def test_sixteen_conversations_give_the_replies_that_each_gives_alone(serve, tmp
 
 
 def test_memory_and_descriptors_are_flat_over_2000_requests(serve, tmp_path):
-    server = serve(write_model(tmp_path, 1), "-c", 512, "-t", 1)
+    # The warm-up fills the prompt cache, which would otherwise grow to its limit as it should.
+    caches = ["--cache-ram", "1M", "--cache-disk", "4M"]
+    server = serve(write_model(tmp_path, 1), "-c", 512, "-t", 1, *caches)
     process = Path(f"/proc/{server.process.pid}")
 
     def request(number):

@@ -149,8 +149,8 @@ class CudaBackend : public Accelerator {
 
   // A norm's result nearly always goes to products, so it rounds a copy for them.
   void run(const op::RmsNorm& op) {
-    const bool stages = can_keep(op.out) && op.weight.cols == op.x.cols &&
-                        op.out.address != op.x.address;
+    const bool stages =
+        can_keep(op.out) && op.weight.cols == op.x.cols && op.out.address != op.x.address;
     overwrite(op.out.address, extent(op.out));
     cuda::run(queue_, op, stages ? keep(op.out) : Staged{});
   }
@@ -171,8 +171,8 @@ class CudaBackend : public Accelerator {
 
   Staged staged(Tensor x) {
     if (!can_keep(x)) return stage_heads(queue_, x, 1, 0, x.cols);
-    const bool there = x.address == kept_.address && x.rows == kept_.rows &&
-                       x.cols == kept_.cols && x.stride == kept_.stride;
+    const bool there = x.address == kept_.address && x.rows == kept_.rows && x.cols == kept_.cols &&
+                       x.stride == kept_.stride;
     const Staged result = keep(x);
     if (!there) stage(queue_, result, x);
     return result;

@@ -74,8 +74,8 @@ __device__ __forceinline__ void mma_f16(float (&c)[4], const uint32_t (&a)[4], u
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-// Loads four 8 by 8 matrices of 16-bit numbers from shared memory. Lane 8i + r names row r of matrix
-// i, at a multiple of 16 bytes, and to[i] gets its (g, 2t) and (g, 2t + 1).
+// Loads four 8 by 8 matrices of 16-bit numbers from shared memory. Lane 8i + r names row r of
+// matrix i, at a multiple of 16 bytes, and to[i] gets its (g, 2t) and (g, 2t + 1).
 __device__ __forceinline__ void load_matrices(uint32_t (&to)[4], const void* row) {
   asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
                : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])

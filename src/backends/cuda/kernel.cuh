@@ -21,14 +21,18 @@ inline constexpr unsigned kAllLanes = 0xFFFFFFFF;
 
 template <class Kernel>
 constexpr int blocks_of() {
-  if constexpr (requires { Kernel::kBlocks; }) return Kernel::kBlocks;
-  else return 1;
+  if constexpr (requires { Kernel::kBlocks; })
+    return Kernel::kBlocks;
+  else
+    return 1;
 }
 
 template <class Kernel>
 constexpr bool orders_itself() {
-  if constexpr (requires { Kernel::kOrdersItself; }) return Kernel::kOrdersItself;
-  else return false;
+  if constexpr (requires { Kernel::kOrdersItself; })
+    return Kernel::kOrdersItself;
+  else
+    return false;
 }
 
 template <class Kernel>

@@ -59,9 +59,9 @@ void run_experts(Queue& queue, Tensor out, const Staged& x, const Routes& routes
     inner.head_step = x.rows * inner.stride;
     inner.address = queue.scratch(2 * std::min(members, count) * inner.head_step);
   } else {
-    sort_members(queue, product,
-                 std::min({tile_inputs(gate.decoder), tile_inputs(up.decoder),
-                           tile_inputs(down.decoder)}));
+    sort_members(
+        queue, product,
+        std::min({tile_inputs(gate.decoder), tile_inputs(up.decoder), tile_inputs(down.decoder)}));
     inner.address = queue.scratch(2 * members * inner.stride);
   }
   gate_and_up(queue, product, gate, up, inner);
@@ -94,7 +94,8 @@ void multiply_heads(Queue& queue, const HeadOutputs& out, const Staged& x, const
     product.w = head;
     launch(queue, product);
     product.x.address += 2 * x.head_step;
-    product.out.address += (out.store == Store::f32 || out.store == Store::add_f32 ? 4 : 2) * out.head_step;
+    product.out.address +=
+        (out.store == Store::f32 || out.store == Store::add_f32 ? 4 : 2) * out.head_step;
   }
 }
 

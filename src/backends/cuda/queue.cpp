@@ -80,12 +80,12 @@ void Queue::record(const void* entry, Grid grid, int threads, size_t shared_byte
     check(cudaFuncSetAttribute(entry, cudaFuncAttributePreferredSharedMemoryCarveout, 100), kWhat);
     prepared_.insert(entry);
   }
-  const Header header = {entry,
-                         {static_cast<uint32_t>(grid.x), static_cast<uint32_t>(grid.y),
-                          static_cast<uint32_t>(grid.z)},
-                         static_cast<uint32_t>(threads),
-                         static_cast<uint32_t>(shared_bytes),
-                         static_cast<uint32_t>(round_up(static_cast<int64_t>(size), 16))};
+  const Header header = {
+      entry,
+      {static_cast<uint32_t>(grid.x), static_cast<uint32_t>(grid.y), static_cast<uint32_t>(grid.z)},
+      static_cast<uint32_t>(threads),
+      static_cast<uint32_t>(shared_bytes),
+      static_cast<uint32_t>(round_up(static_cast<int64_t>(size), 16))};
   pending_.append(reinterpret_cast<const char*>(&header), sizeof(header));
   pending_.append(static_cast<const char*>(arguments), size);
   pending_.append(header.size - size, '\0');

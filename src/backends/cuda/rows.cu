@@ -69,7 +69,8 @@ struct RmsNorm {
     for (int k = 0; k < kHeld; ++k) {
       if (const int i = thread + k * threads; i < width) put(i, held[k] * scale * factors[k]);
     }
-    for (int i = thread + kHeld * threads; i < width; i += threads) put(i, x[i] * scale * weight[i]);
+    for (int i = thread + kHeld * threads; i < width; i += threads)
+      put(i, x[i] * scale * weight[i]);
     for (int i = width + thread; i < staged.stride; i += threads) rounded[i] = 0;
   }
 };

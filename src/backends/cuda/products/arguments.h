@@ -75,7 +75,8 @@ struct Tuning {
 };
 inline Tuning tuning = [] {
   Tuning t;
-  if (const char* e = std::getenv("TUNE")) std::sscanf(e, "%d,%d,%d,%d", &t.stages, &t.warps, &t.least_warps, &t.most_warps);
+  if (const char* e = std::getenv("TUNE"))
+    std::sscanf(e, "%d,%d,%d,%d", &t.stages, &t.warps, &t.least_warps, &t.most_warps);
   return t;
 }();
 

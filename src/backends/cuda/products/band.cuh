@@ -34,8 +34,8 @@ struct Band {
   }
 };
 
-// A band's chunk in shared memory. Each row is the aligned 16-byte pieces that cover its bytes, then
-// two for its scales. Bytes past a row's end are zeros, which every format reads as finite.
+// A band's chunk in shared memory. Each row is the aligned 16-byte pieces that cover its bytes,
+// then two for its scales. Bytes past a row's end are zeros, which every format reads as finite.
 template <class D>
 struct Stage {
   static constexpr int kLongestChunk = 256;  // in bytes

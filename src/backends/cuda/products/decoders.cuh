@@ -36,7 +36,7 @@ struct PlainDecoder {
   static constexpr bool kScaled = true;
   static constexpr bool kTwoParts = false;
   static constexpr bool kStagesScales = false;  // they lie in a plane, and are copied too
-  static constexpr int kSteps = 8;  // of 32 columns in a chunk; zero if that varies
+  static constexpr int kSteps = 8;              // of 32 columns in a chunk; zero if that varies
 
   static constexpr uint32_t kOne = 0x3F803F80;
   static constexpr uint32_t kMinusZero = 0x80008000;

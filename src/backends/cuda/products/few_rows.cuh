@@ -258,15 +258,17 @@ void launch_few_rows(Queue& queue, const Product& p) {
   const int64_t segments =
       std::min<int64_t>(p.routes.experts.rows * p.routes.experts.cols, p.count);
   const bool down = p.kind == Product::Kind::from_experts;
-  const Grid grid = {ceil_div(p.out.cols, p.up.rows > 0 ? 8 : 16),
-                     p.kind == Product::Kind::heads ? p.count : down ? 1 : segments};
+  const Grid grid = {ceil_div(p.out.cols, p.up.rows > 0 ? 8 : 16), p.kind == Product::Kind::heads
+                                                                       ? p.count
+                                                                   : down ? 1
+                                                                          : segments};
 
   // Enough warps to fill the card once, and no more than can share the chunks evenly.
   const int64_t chunks = stage.chunks(p.w) * (down ? segments : 1);
   const auto room = static_cast<int64_t>(queue.shared_limit() - sizeof(Segments)) / stage.bytes();
   const int64_t wanted =
-      std::clamp<int64_t>(int64_t{tuning.warps} * queue.multiprocessors() / (grid.x * grid.y), tuning.least_warps,
-                          std::min<int64_t>(tuning.most_warps, room / 2));
+      std::clamp<int64_t>(int64_t{tuning.warps} * queue.multiprocessors() / (grid.x * grid.y),
+                          tuning.least_warps, std::min<int64_t>(tuning.most_warps, room / 2));
   const int64_t turns = ceil_div(chunks, wanted);
   const auto warps = static_cast<int>(ceil_div(chunks, turns));
   const int stages = std::max<int>(2, std::min<int64_t>({tuning.stages, turns, room / warps}));

@@ -2,8 +2,8 @@
 //
 // Each of its four warps decodes two bands straight into registers, with their scales multiplied in
 // and rounded to BF16, and uses them for every input. The inputs pass through shared memory 64
-// columns at a time. A tile with few inputs skips the rest in steps of 32, so experts with a handful
-// of rows are bound by memory, and others by shared memory's bandwidth.
+// columns at a time. A tile with few inputs skips the rest in steps of 32, so experts with a
+// handful of rows are bound by memory, and others by shared memory's bandwidth.
 #pragma once
 
 #include <algorithm>
@@ -100,7 +100,9 @@ struct ManyRows {
       stage.fetch(stage_at(chunk, 0), p.w, bands[0], chunk, lane);
       stage.fetch(stage_at(chunk, 1), p.w, bands[1], chunk, lane);
       // Only one copy is under way at a time, so later chunks are called to the second-level cache.
-      const uint8_t* row = lane % 4 < 2 ? (lane % 2 ? bands[0].rows[1].codes : bands[0].rows[0].codes) : (lane % 2 ? bands[1].rows[1].codes : bands[1].rows[0].codes);
+      const uint8_t* row = lane % 4 < 2
+                               ? (lane % 2 ? bands[0].rows[1].codes : bands[0].rows[0].codes)
+                               : (lane % 2 ? bands[1].rows[1].codes : bands[1].rows[0].codes);
       const int bytes = stage.chunk_bytes(p.w);
       const int end = min((chunk + 3) * bytes, p.w.row_bytes);
       for (int at = (chunk == 0 ? 1 : chunk + 2) * bytes; at < end; at += 128) prefetch(row + at);
@@ -120,7 +122,8 @@ struct ManyRows {
       uint8_t* to = shared_memory() + step % 2 * kInputBytes + place(thread / 8, thread % 8);
 #pragma unroll
       for (int i = 0; i < kInputs / 16; ++i) {
-        if (16 * i + thread / 8 < tile.count) copy_async(to + i * 16 * 128, x + starts[i] + 8 * step);
+        if (16 * i + thread / 8 < tile.count)
+          copy_async(to + i * 16 * 128, x + starts[i] + 8 * step);
       }
     };
 
@@ -137,8 +140,7 @@ struct ManyRows {
         fetch_weights(++chunk + 1);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          rows[i] =
-              stage.row(stage_at(chunk, i / 2), p.w, bands[i / 2], chunk, i % 2, lane);
+          rows[i] = stage.row(stage_at(chunk, i / 2), p.w, bands[i / 2], chunk, i % 2, lane);
         }
       }
       const uint8_t* held = shared_memory() + step % 2 * kInputBytes;
@@ -170,7 +172,8 @@ struct ManyRows {
       starts[thread] = (out.rows ? out.rows[member] : member) * out.stride + blockIdx.z * out.step;
       weights[thread] = out.weighted ? p.member_weights[member] : 1;
     }
-    float* mine = turned + thread % 4 * 2 * kSumPitch + thread / kWarp * width / 4 + thread % kWarp / 4;
+    float* mine =
+        turned + thread % 4 * 2 * kSumPitch + thread / kWarp * width / 4 + thread % kWarp / 4;
 #pragma unroll
     for (int j = 0; j < kInputs / 8; ++j) {
       if (8 * j >= tile.count) break;

@@ -22,7 +22,8 @@ __device__ __forceinline__ void decode_octet(int type, Row row, int col, float (
 #pragma unroll
   for (int i = 0; i < 8; ++i) {
     // A byte in the last place of 2^23 is a quicker way to a float than the conversion is.
-    const uint32_t bits = permute_bytes(octet.codes[i / 4] ^ 0x80808080, 0x4B000000, 0x7440 + i % 4);
+    const uint32_t bits =
+        permute_bytes(octet.codes[i / 4] ^ 0x80808080, 0x4B000000, 0x7440 + i % 4);
     values[i] = (__uint_as_float(bits) - (0x1p23F + 128)) * scale + octet.offset;
   }
 }
