@@ -15,7 +15,8 @@ import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
-from vendor_layout import PATCH, POSITION_GRID, VISION_FFN, VISION_HIDDEN, VISION_LAYERS, Kimi
+from make_slice import Kimi
+from vendor_layout import PATCH, POSITION_GRID, VISION_FFN, VISION_HIDDEN, VISION_LAYERS
 
 POOL = 1_000_003  # weights repeat after this many; a prime, so that rows do not
 
