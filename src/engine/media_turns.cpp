@@ -1,6 +1,7 @@
 #include "engine/media_turns.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include "engine/media_encoder.h"
@@ -56,7 +57,7 @@ void MediaTurns::take_turn(std::span<Job* const> jobs, std::span<int64_t> rows) 
   if (readers.empty()) return;
 
   // The encoder keeps the first ones for certain, so those are the half-read ones.
-  std::ranges::stable_partition(readers, &Reader::inside_picture);
+  std::stable_partition(readers.begin(), readers.end(), std::mem_fn(&Reader::inside_picture));
   std::vector<MediaSpan> wanted;
   for (const Reader& reader : readers) {
     wanted.insert(wanted.end(), reader.pictures.begin(), reader.pictures.end());

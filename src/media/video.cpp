@@ -47,14 +47,11 @@ double frame_rate(double stated, double guessed, std::span<const double> times) 
 
 // Counting packets is quick, and all but a few files have one for each frame.
 Stream probe(const File& file, bool by_decoding) {
-  std::vector<std::string> options = {
-      "-select_streams",
-      "V:0",
-      "-of",
-      "default=noprint_wrappers=1",
-      "-show_entries",
+  constexpr const char* kEntries =
       "stream=width,height,avg_frame_rate,r_frame_rate,nb_read_frames:stream_side_data=rotation:"
-      "packet=pts_time,flags"};
+      "packet=pts_time,flags";
+  std::vector<std::string> options = {
+      "-select_streams", "V:0", "-of", "default=noprint_wrappers=1", "-show_entries", kEntries};
   if (by_decoding) options.emplace_back("-count_frames");
   std::istringstream lines(FfmpegRun("ffprobe", file, options, {}).finish());
   Stream stream;

@@ -12,7 +12,7 @@ class Decoder : public Model {
           const std::function<Blocks(int)>& blocks);
 
   const ModelInfo& info() const override { return info_; }
-  Tensor forward(Ops& ops, const Step& step) const override;
+  Tensor forward(Ops& first, const Step& step) const override;
 
  private:
   struct Layer {

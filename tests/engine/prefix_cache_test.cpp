@@ -354,7 +354,7 @@ TEST_F(PrefixCache, WhatAKilledWriterLeftIsRemoved) {
   alive.append(cache::bytes_of(prompt));
   std::ofstream(folder / "incoming" / ".synod-killed") << "SYNODKV\n";
   const fs::path empty = folder / "incoming" / ".synod-empty";
-  std::ofstream{empty};
+  std::ofstream(empty).close();
   fs::last_write_time(empty, fs::last_write_time(empty) - 1h);
   expect_one_warning(199, "interrupted");
   EXPECT_THAT(cache::names_in(folder / "incoming"), ElementsAre(alive.path().filename()));

@@ -61,9 +61,10 @@ const void* entry_of() {
 template <class Kernel>
 void Queue::launch(Kernel kernel, Grid grid, size_t shared_bytes, int threads) {
   static_assert(std::is_trivially_copyable_v<Kernel>);
-  // Recordings are matched by their bytes.
+  // Recordings are matched by their bytes. GCC 12 clears the wrong ones after a long array of
+  // structs, so a kernel with one must have no padding.
 #if !defined(__CUDA_ARCH__) && !defined(__clang__)
-  __builtin_clear_padding(&kernel);
+  if constexpr (!std::has_unique_object_representations_v<Kernel>) __builtin_clear_padding(&kernel);
 #endif
   record(entry_of<Kernel>(), grid, threads > 0 ? threads : Kernel::kThreads, shared_bytes, &kernel,
          sizeof(kernel));

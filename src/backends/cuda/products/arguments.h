@@ -1,9 +1,6 @@
 // What the two product kernels take, and how they are started.
 #pragma once
 
-#include <cstdio>
-#include <cstdlib>
-
 #include "backends/cuda/products.h"
 #include "backends/cuda/weights.h"
 
@@ -66,18 +63,5 @@ void launch_product(Queue& queue, const Product& product, bool few_rows);
 
 // Sorts the members whose experts are present, and cuts them into tiles of at most `inputs`.
 void sort_members(Queue& queue, Product& product, int inputs);
-
-struct Tuning {
-  int stages = 2;
-  int warps = 24;
-  int least_warps = 2;
-  int most_warps = 16;
-};
-inline Tuning tuning = [] {
-  Tuning t;
-  if (const char* e = std::getenv("TUNE"))
-    std::sscanf(e, "%d,%d,%d,%d", &t.stages, &t.warps, &t.least_warps, &t.most_warps);
-  return t;
-}();
 
 }  // namespace synod::cuda

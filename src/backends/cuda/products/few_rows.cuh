@@ -254,6 +254,10 @@ struct FewRows {
 
 template <class D>
 void launch_few_rows(Queue& queue, const Product& p) {
+  constexpr int64_t kWarpsEach = 24;  // multiprocessor
+  constexpr int64_t kLeastWarps = 2;
+  constexpr int64_t kMostWarps = 16;
+  constexpr int64_t kMostStages = 2;
   const Stage<D> stage(p.w);
   const int64_t segments =
       std::min<int64_t>(p.routes.experts.rows * p.routes.experts.cols, p.count);
@@ -267,11 +271,11 @@ void launch_few_rows(Queue& queue, const Product& p) {
   const int64_t chunks = stage.chunks(p.w) * (down ? segments : 1);
   const auto room = static_cast<int64_t>(queue.shared_limit() - sizeof(Segments)) / stage.bytes();
   const int64_t wanted =
-      std::clamp<int64_t>(int64_t{tuning.warps} * queue.multiprocessors() / (grid.x * grid.y),
-                          tuning.least_warps, std::min<int64_t>(tuning.most_warps, room / 2));
+      std::clamp<int64_t>(kWarpsEach * queue.multiprocessors() / (grid.x * grid.y), kLeastWarps,
+                          std::min(kMostWarps, room / 2));
   const int64_t turns = ceil_div(chunks, wanted);
   const auto warps = static_cast<int>(ceil_div(chunks, turns));
-  const int stages = std::max<int>(2, std::min<int64_t>({tuning.stages, turns, room / warps}));
+  const int stages = std::max<int>(2, std::min<int64_t>({kMostStages, turns, room / warps}));
   const size_t shared = sizeof(Segments) + static_cast<size_t>(warps) * stages * stage.bytes();
   if (p.x.rows <= 8) {
     queue.launch(FewRows<D, 1>{p, stages}, grid, shared, warps * kWarp);
